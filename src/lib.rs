@@ -1,0 +1,18 @@
+//! A scheduler for many small state machines on a few cores.
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+mod scheduler;
+
+#[cfg(feature = "changefeed")]
+pub mod changefeed;
+#[cfg(feature = "feed")]
+pub mod feed;
+#[cfg(feature = "rangefeed")]
+pub mod kv;
+#[cfg(feature = "memstore")]
+pub mod memstore;
+#[cfg(feature = "rangefeed")]
+pub mod rangefeed;
+#[cfg(feature = "watcher")]
+pub mod watcher;
