@@ -1,1 +1,5 @@
-//! The feed layer.
+//! Follows spans across many ranges.
+
+mod frontier;
+
+pub use frontier::Frontier;
