@@ -4,6 +4,8 @@
 
 mod scheduler;
 
+pub use scheduler::*;
+
 #[cfg(feature = "changefeed")]
 pub mod changefeed;
 #[cfg(feature = "feed")]

@@ -1,0 +1,146 @@
+//! What can go wrong.
+
+use std::{fmt, io};
+
+use super::ProcessorId;
+
+/// Why the scheduler refused a call, or could not complete it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Error {
+    /// The processor has been stopped, or has panicked.
+    Gone,
+    /// The scheduler is shutting down, or has done so.
+    ShuttingDown,
+    /// The ID came from another scheduler.
+    ForeignId,
+    /// [`Builder::max_processors`](crate::Builder::max_processors) is reached.
+    TooManyProcessors,
+    /// [`Builder::max_requests`](crate::Builder::max_requests) is reached for this processor.
+    TooManyRequests,
+    /// [`Builder::max_timers`](crate::Builder::max_timers) is reached.
+    TooManyTimers,
+    /// [`Builder::max_jobs`](crate::Builder::max_jobs) is reached.
+    TooManyJobs,
+    /// The call would have to wait, on a worker or in step mode.
+    WouldDeadlock,
+    /// The timeout passed first.
+    TimedOut,
+    /// The processor is not of the type that the request names.
+    WrongType,
+    /// The request or job panicked.
+    Panicked,
+    /// The OS refused a thread for the blocking lane.
+    ThreadSpawn,
+    /// The [`Reply`](crate::Reply) has given its result already.
+    AlreadyTaken,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gone => "the processor is gone",
+            Self::ShuttingDown => "the scheduler is shutting down",
+            Self::ForeignId => "the processor ID belongs to another scheduler",
+            Self::TooManyProcessors => "the scheduler has reached max_processors",
+            Self::TooManyRequests => "the processor has max_requests waiting",
+            Self::TooManyTimers => "the scheduler has max_timers pending",
+            Self::TooManyJobs => "the blocking lane has max_jobs waiting",
+            Self::WouldDeadlock => "cannot wait on a worker thread or in step mode",
+            Self::TimedOut => "timed out",
+            Self::WrongType => "the processor is not of the type that the request names",
+            Self::Panicked => "the request or job panicked",
+            Self::ThreadSpawn => "the OS refused a thread for the blocking lane",
+            Self::AlreadyTaken => "the reply's result was taken already",
+        })
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Why a scheduler could not be built.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// A setting is out of range.
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The [`Builder`](crate::Builder) method that took it.
+        name: &'static str,
+        /// What it must be.
+        expected: &'static str,
+    },
+    /// A CPU in [`Pinning::Cores`](crate::Pinning::Cores) is not one that the building thread
+    /// may use, or the OS refused to pin to it.
+    #[non_exhaustive]
+    CpuUnavailable {
+        /// The CPU's number.
+        cpu: usize,
+    },
+    /// The OS refused a thread.
+    ThreadSpawn(io::Error),
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InvalidSetting { name, expected } => write!(f, "{name} must be {expected}"),
+            Self::CpuUnavailable { cpu } => write!(f, "cannot pin a worker to CPU {cpu}"),
+            Self::ThreadSpawn(_) => f.write_str("the OS refused to start a thread"),
+        }
+    }
+}
+
+impl std::error::Error for BuildError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::ThreadSpawn(cause) => Some(cause),
+            _ => None,
+        }
+    }
+}
+
+/// Why [`Scheduler::shutdown_timeout`](crate::Scheduler::shutdown_timeout) returned before
+/// every thread had ended. The shutdown goes on in the background.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ShutdownError {
+    /// The timeout passed.
+    #[non_exhaustive]
+    TimedOut {
+        /// The processors not yet dropped, and the owners of jobs still running.
+        stragglers: Vec<ProcessorId>,
+    },
+    /// The call came from one of the scheduler's own threads, which cannot wait for itself.
+    WouldDeadlock,
+}
+
+impl ShutdownError {
+    /// The processors that held the shutdown up, if it timed out.
+    pub fn stragglers(&self) -> &[ProcessorId] {
+        match self {
+            Self::TimedOut { stragglers } => stragglers,
+            Self::WouldDeadlock => &[],
+        }
+    }
+}
+
+impl fmt::Display for ShutdownError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMED: usize = 8;
+        let Self::TimedOut { stragglers } = self else {
+            return f.write_str("a scheduler's own thread cannot wait for its shutdown");
+        };
+        write!(f, "shutdown timed out; stragglers: {}", stragglers.len())?;
+        for id in stragglers.iter().take(NAMED) {
+            write!(f, ", processor {id}")?;
+        }
+        f.write_str(if stragglers.len() > NAMED {
+            ", ..."
+        } else {
+            ""
+        })
+    }
+}
+
+impl std::error::Error for ShutdownError {}

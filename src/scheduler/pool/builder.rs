@@ -1,0 +1,196 @@
+//! A scheduler's settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Pinning, Scheduler, Stepper};
+use crate::scheduler::clock::{Clock, nanos};
+use crate::scheduler::config::Config;
+use crate::scheduler::report::{Listener, Reporter};
+use crate::scheduler::shared::Shared;
+use crate::scheduler::worker::{Worker, WorkerStates};
+use crate::scheduler::{BuildError, Handle, Report, WorkerState};
+
+type StateFactory = Arc<dyn Fn(usize) -> Box<dyn WorkerState> + Send + Sync>;
+
+/// Sets up a [`Scheduler`], or a [`Stepper`] for tests. Counts and times must be above zero,
+/// except for [`spin`](Self::spin).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    config: Config,
+    workers: Option<usize>,
+    pinning: Pinning,
+    listener: Option<Listener>,
+    abort_on_panic: bool,
+    states: Vec<StateFactory>,
+}
+
+impl Builder {
+    /// The number of workers. Default: the CPUs available, or those listed in
+    /// [`Pinning::Cores`]; in step mode, one.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = Some(workers);
+        self
+    }
+
+    /// Which CPUs the workers run on. Default: [`Pinning::Auto`].
+    pub fn pinning(mut self, pinning: Pinning) -> Self {
+        self.pinning = pinning;
+        self
+    }
+
+    /// The start of each thread's name. Default: `turnwheel`.
+    pub fn thread_name(mut self, name: impl Into<String>) -> Self {
+        self.config.thread_name = name.into();
+        self
+    }
+
+    /// The most processors at one time. Default: 2²³ (8 million); more than 2²⁷ counts as 2²⁷.
+    /// Memory follows the number registered.
+    pub fn max_processors(mut self, limit: usize) -> Self {
+        self.config.max_processors = limit;
+        self
+    }
+
+    /// The most [requests](Handle::request) waiting for one processor. Default: 4,096.
+    pub fn max_requests(mut self, limit: usize) -> Self {
+        self.config.max_requests = limit;
+        self
+    }
+
+    /// The most [timers](Handle::schedule_after) pending in all. Default: 2²² (4 million).
+    pub fn max_timers(mut self, limit: usize) -> Self {
+        self.config.max_timers = limit;
+        self
+    }
+
+    /// The most [blocking jobs](Handle::spawn_blocking) waiting in all. Default: 2²⁰ (a million).
+    pub fn max_jobs(mut self, limit: usize) -> Self {
+        self.config.max_jobs = limit;
+        self
+    }
+
+    /// The most threads in the blocking lane. They start when needed. Default: 16.
+    pub fn blocking_threads(mut self, limit: usize) -> Self {
+        self.config.blocking_threads = limit;
+        self
+    }
+
+    /// The units of work in a run's [budget](crate::Context::has_budget). Default: 256.
+    pub fn run_budget(mut self, units: u32) -> Self {
+        self.config.run_budget = units;
+        self
+    }
+
+    /// The time in a run's [budget](crate::Context::has_budget). Default: 1 ms.
+    pub fn time_slice(mut self, slice: Duration) -> Self {
+        self.config.time_slice = nanos(slice);
+        self
+    }
+
+    /// How long an idle worker spins before it sleeps, if its last idle gap was short.
+    /// Default: 30 µs. Zero turns spinning off.
+    pub fn spin(mut self, limit: Duration) -> Self {
+        self.config.spin = nanos(limit);
+        self
+    }
+
+    /// The period of [ticks](Handle::set_ticks). Default: 100 ms.
+    pub fn tick_period(mut self, period: Duration) -> Self {
+        self.config.tick_period = nanos(period);
+        self
+    }
+
+    /// Sends a [`Report::Stall`] for a run that lasts this long, within about half as long again.
+    /// Default: off.
+    pub fn stall_threshold(mut self, threshold: Duration) -> Self {
+        self.config.stall_threshold = Some(nanos(threshold));
+        self
+    }
+
+    /// Receives the [`Report`]s. It is called on the scheduler's threads, the one that fires
+    /// timers among them, so it should be quick.
+    pub fn on_report(mut self, listener: impl Fn(Report) + Send + Sync + 'static) -> Self {
+        self.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Aborts the process once a panic has been reported. Default: retire the processor and go on.
+    pub fn abort_on_panic(mut self, abort: bool) -> Self {
+        self.abort_on_panic = abort;
+        self
+    }
+
+    /// Gives each worker a [`WorkerState`], made from the worker's number. Call it once for
+    /// each type of state.
+    pub fn worker_state<S: WorkerState>(
+        mut self,
+        make: impl Fn(usize) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.states
+            .push(Arc::new(move |worker| Box::new(make(worker))));
+        self
+    }
+
+    /// Ends a [batch](WorkerState::end_batch) after this many runs, or once this long has passed
+    /// since its first. Default: 1,024 runs and 1 ms.
+    pub fn batch_limits(mut self, runs: u32, time: Duration) -> Self {
+        (self.config.batch_runs, self.config.batch_time) = (runs, nanos(time));
+        self
+    }
+
+    /// Starts the workers, and one unpinned thread for timers.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range, a listed CPU cannot be used, or the OS refuses a thread.
+    /// No thread is left running.
+    pub fn build(self) -> Result<Scheduler, BuildError> {
+        let plan = self.pinning.plan()?;
+        let (handle, workers) = self.assemble(plan.default_workers(), Clock::real())?;
+        Scheduler::start(handle, workers, &plan)
+    }
+
+    /// Builds the same scheduler with no threads and a virtual clock. The same seed and the
+    /// same calls give the same order of runs.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range.
+    pub fn build_stepped(self, seed: u64) -> Result<Stepper, BuildError> {
+        let (handle, workers) = self.assemble(1, Clock::stepped())?;
+        Ok(Stepper::new(handle, workers, seed))
+    }
+
+    pub(crate) fn assemble(
+        mut self,
+        default_workers: usize,
+        clock: Clock,
+    ) -> Result<(Handle, Vec<Worker>), BuildError> {
+        let count = self.workers.unwrap_or(default_workers);
+        self.config.workers = count;
+        self.config.validate()?;
+        let worker = |index| {
+            let states = self.states.iter().map(|make| make(index)).collect();
+            Worker::new(index, count, WorkerStates::new(states))
+        };
+        let workers = (0..count).map(worker).collect();
+        let reporter = Reporter::new(self.listener, self.abort_on_panic);
+        Ok((
+            Handle::new(Shared::new(self.config, clock, reporter)),
+            workers,
+        ))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("Builder");
+        builder
+            .field("workers", &self.workers)
+            .field("pinning", &self.pinning)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,12 @@
+//! Driving the workers: on pinned threads, or step by step.
+
+mod builder;
+mod pinning;
+mod stepper;
+mod threads;
+mod timer_thread;
+
+pub use builder::Builder;
+pub use pinning::Pinning;
+pub use stepper::Stepper;
+pub use threads::Scheduler;

@@ -1,0 +1,114 @@
+//! Step mode: the real workers' code, driven by the caller from a seed.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::scheduler::Handle;
+use crate::scheduler::worker::Worker;
+
+/// A scheduler with no threads, for deterministic tests. See
+/// [`Builder::build_stepped`](crate::Builder::build_stepped).
+///
+/// Nothing runs until the caller steps, and the clock moves only in [`advance`](Self::advance).
+/// Blocking jobs run as steps, so they must not wait for a processor. Calls that would wait
+/// return [`Error::WouldDeadlock`](crate::Error::WouldDeadlock). Dropping it is a shutdown.
+///
+/// ```
+/// use std::time::Duration;
+/// use turnwheel::{Context, Events, Scheduler};
+///
+/// let mut stepper = Scheduler::builder().workers(3).build_stepped(42)?;
+/// let handle = stepper.handle();
+/// let id = handle.register(|_: Events, _: &mut Context<'_>| Events::STOPPED)?;
+/// handle.schedule_after(id, Events::REQUEST, Duration::from_secs(3600))?;
+/// assert!(!stepper.step());
+///
+/// stepper.advance(Duration::from_secs(3600));
+/// assert!(stepper.run_until_idle(100));
+/// assert!(handle.check(id).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Stepper {
+    handle: Handle,
+    workers: Vec<Worker>,
+    random: u64,
+}
+
+impl Stepper {
+    pub(super) fn new(handle: Handle, workers: Vec<Worker>, seed: u64) -> Self {
+        Self {
+            handle,
+            workers,
+            random: seed,
+        }
+    }
+
+    /// A handle to this scheduler.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Lets one worker, or the blocking lane, do one thing: at most one run or one job. The seed
+    /// decides which. False if none has anything to do.
+    pub fn step(&mut self) -> bool {
+        let actors = self.workers.len() + 1;
+        let first = (self.next_random() % actors as u64) as usize;
+        let has_acted =
+            (first..actors)
+                .chain(0..first)
+                .any(|actor| match self.workers.get_mut(actor) {
+                    Some(worker) => worker.simulate(&self.handle),
+                    None => self.handle.run_job(),
+                });
+        // A timer with no delay is due without the clock moving.
+        has_acted || self.handle.shared().fire_due()
+    }
+
+    /// Steps until there is nothing to do, and says whether that came within `max_steps`.
+    pub fn run_until_idle(&mut self, max_steps: usize) -> bool {
+        (0..max_steps).any(|_| !self.step())
+    }
+
+    /// Moves the clock, and posts the ticks and timers that fall due. Runs nothing.
+    pub fn advance(&mut self, by: Duration) {
+        self.handle.shared().ready.clock.advance(by);
+        self.handle.shared().fire_due();
+    }
+
+    /// Stops, runs for the last time and drops every processor.
+    pub fn shutdown(self) {}
+
+    /// SplitMix64. It is spelled out because a seed must give the same order in every build.
+    fn next_random(&mut self) -> u64 {
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+}
+
+impl Drop for Stepper {
+    fn drop(&mut self) {
+        self.handle.shared().close();
+        // Each processor has one run left. The yield is for another thread that has one in its hands.
+        while !self.handle.shared().is_finished() {
+            if !self.step() {
+                std::thread::yield_now();
+            }
+        }
+        while self.handle.run_job() {}
+        for worker in self.workers.drain(..) {
+            worker.finish(&self.handle);
+        }
+    }
+}
+
+impl fmt::Debug for Stepper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut stepper = f.debug_struct("Stepper");
+        stepper
+            .field("workers", &self.workers.len())
+            .field("now", &self.handle.now())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,178 @@
+//! The pool of threads: starting it and shutting it down.
+
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::pinning::{Plan, pin_this_thread};
+use super::{Builder, timer_thread};
+use crate::scheduler::wait::Role;
+use crate::scheduler::worker::Worker;
+use crate::scheduler::{BuildError, Handle, Report, ShutdownError};
+
+/// A pool of workers. It owns the threads; everything else goes through its [`Handle`].
+///
+/// Dropping it is a [`shutdown`](Self::shutdown).
+pub struct Scheduler {
+    handle: Handle,
+    cpus: Vec<Option<usize>>,
+    threads: Vec<JoinHandle<()>>,
+    /// Nothing is sent: each thread holds a sender, so this disconnects when the last one ends.
+    /// The mutex only makes the scheduler `Sync`.
+    ended: Mutex<Receiver<()>>,
+}
+
+pub(super) fn spawn(
+    handle: &Handle,
+    suffix: fmt::Arguments<'_>,
+    role: Role,
+    body: impl FnOnce(&Handle) + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let name = format!("{}-{suffix}", handle.shared().config.thread_name);
+    let handle = handle.clone();
+    thread::Builder::new().name(name).spawn(move || {
+        role.assume();
+        body(&handle);
+    })
+}
+
+impl Scheduler {
+    /// The settings for a new scheduler.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(super) fn start(
+        handle: Handle,
+        workers: Vec<Worker>,
+        plan: &Plan,
+    ) -> Result<Self, BuildError> {
+        let (alive, ended) = mpsc::sync_channel(0);
+        // Built first, so that an error below drops it and so ends the threads started so far.
+        let mut pool = Self {
+            handle,
+            cpus: Vec::new(),
+            threads: Vec::new(),
+            ended: Mutex::new(ended),
+        };
+        for (index, worker) in workers.into_iter().enumerate() {
+            let cpu = plan.cpu(index);
+            let is_pinned = pool.start_worker(index, worker, cpu, alive.clone())?;
+            match cpu.filter(|_| !is_pinned) {
+                Some(cpu) if plan.is_explicit => return Err(BuildError::CpuUnavailable { cpu }),
+                Some(cpu) => pool
+                    .handle
+                    .shared()
+                    .reporter
+                    .send(Report::PinningRefused { worker: index, cpu }),
+                None => {}
+            }
+            pool.cpus.push(cpu.filter(|_| is_pinned));
+        }
+        let role = Role::Service {
+            scheduler: pool.handle.shared().ready.tag,
+        };
+        let timers = spawn(&pool.handle, format_args!("timer"), role, move |handle| {
+            let _alive = alive;
+            timer_thread::keep_time(handle, role);
+        });
+        pool.threads.push(timers.map_err(BuildError::ThreadSpawn)?);
+        Ok(pool)
+    }
+
+    /// Says whether the worker is pinned.
+    fn start_worker(
+        &mut self,
+        index: usize,
+        worker: Worker,
+        cpu: Option<usize>,
+        alive: SyncSender<()>,
+    ) -> Result<bool, BuildError> {
+        let (tell, pinned) = mpsc::sync_channel(1);
+        let role = Role::Worker {
+            scheduler: self.handle.shared().ready.tag,
+        };
+        let thread = spawn(&self.handle, format_args!("{index}"), role, move |handle| {
+            let _alive = alive;
+            let _ = tell.send(cpu.is_some_and(pin_this_thread));
+            drop(tell);
+            worker.work(handle);
+        });
+        self.threads.push(thread.map_err(BuildError::ThreadSpawn)?);
+        Ok(pinned.recv().unwrap_or(false))
+    }
+
+    /// A handle to this scheduler.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// The CPU that each worker is pinned to, if it is.
+    pub fn worker_cpus(&self) -> &[Option<usize>] {
+        &self.cpus
+    }
+
+    /// Refuses new processors, stops and drops every one that there is, and ends every thread.
+    ///
+    /// It waits for all that, and so for runs and blocking jobs under way. On one of the
+    /// scheduler's own threads it returns at once, and the shutdown goes on in the background.
+    pub fn shutdown(self) {}
+
+    /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// The timeout passed, and the error names the stragglers; or this is one of the scheduler's
+    /// own threads. Either way the shutdown goes on in the background.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
+        self.end(Some(timeout))
+    }
+
+    fn end(&mut self, timeout: Option<Duration>) -> Result<(), ShutdownError> {
+        let threads = std::mem::take(&mut self.threads);
+        if threads.is_empty() {
+            return Ok(());
+        }
+        let shared = self.handle.shared();
+        let started = self.handle.now();
+        shared.close();
+        if Role::belongs_to(shared.ready.tag) {
+            return Err(ShutdownError::WouldDeadlock);
+        }
+        if let (Some(timeout), Ok(ended)) = (timeout, self.ended.get_mut())
+            && let left = timeout.saturating_sub(self.handle.now().saturating_sub(started))
+            && ended.recv_timeout(left) == Err(RecvTimeoutError::Timeout)
+        {
+            let mut stragglers: Vec<_> = shared
+                .ready
+                .live_ids()
+                .chain(shared.jobs.running_owners())
+                .collect();
+            stragglers.sort_unstable();
+            stragglers.dedup();
+            return Err(ShutdownError::TimedOut { stragglers });
+        }
+        for thread in threads {
+            // The threads contain every panic of user code.
+            let _ = thread.join();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        // Without a timeout, the only error says that the shutdown goes on by itself.
+        let _ = self.end(None);
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler")
+            .field("worker_cpus", &self.cpus)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! Which processors are ready, and who runs them next. No user code runs in here, bar `Turn`'s calls.
+
+mod broadcast;
+mod once;
+mod post;
+mod prefetch;
+pub(crate) mod queue;
+mod registry;
+mod sleep;
+mod slot;
+mod state;
+mod table;
+mod take;
+
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+
+use self::broadcast::{Broadcasts, Sweep};
+use self::queue::Queue;
+use self::registry::Registry;
+use self::sleep::Sleep;
+use self::slot::Slot;
+use self::table::{MAX_PROCESSORS, Table};
+use super::clock::Clock;
+use super::sync::{AtomicBool, Mutex, Ordering, sized};
+use super::{Error, ProcessorId};
+
+pub(crate) use self::registry::Reserved;
+pub(crate) use self::slot::Turn;
+pub(crate) use self::state::{Post, Snapshot};
+pub(crate) use self::take::Swept;
+
+/// A worker adds other shards' processors to its queue only while that is shorter than this.
+/// So a queue never holds more than its own shard and this many guests.
+const GUEST_QUOTA: u32 = sized(2047, 1);
+
+struct Shard {
+    queue: Queue,
+    sweep: CachePadded<Sweep>,
+}
+
+pub(crate) struct Ready {
+    /// Tells this scheduler's IDs from those of others.
+    pub(crate) tag: u32,
+    table: Table,
+    shards: Box<[Shard]>,
+    /// One lane for all workers, so that a priority processor waits for the first to be free.
+    priority: Queue,
+    pub(crate) broadcasts: Broadcasts,
+    /// When the last broadcast was made, for the metrics.
+    broadcast_stamp: AtomicU32,
+    pub(crate) sleep: Sleep,
+    pub(crate) clock: Clock,
+    /// Relaxed: written under the registry's lock, and before the `STOPPED` that it explains.
+    closed: AtomicBool,
+    registry: CachePadded<Mutex<Registry>>,
+    /// Processors started and not yet dropped: what shutdown waits for. Written under the
+    /// registry's lock, and atomic only so that the metrics need not take that.
+    live: CachePadded<AtomicUsize>,
+}
+
+impl Ready {
+    pub(crate) fn new(workers: usize, max_processors: usize, clock: Clock) -> Self {
+        static NEXT_TAG: AtomicU32 = AtomicU32::new(0);
+        let limit = max_processors.min(MAX_PROCESSORS);
+        let (table, unused) = Table::new(limit, workers);
+        let shard = |_| Shard {
+            queue: Queue::with_room(GUEST_QUOTA as usize),
+            sweep: CachePadded::new(Sweep::new()),
+        };
+        Self {
+            tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
+            table,
+            shards: (0..workers).map(shard).collect(),
+            priority: Queue::with_room(1),
+            broadcasts: Broadcasts::new(),
+            broadcast_stamp: AtomicU32::new(0),
+            sleep: Sleep::new(workers),
+            clock,
+            closed: AtomicBool::new(false),
+            registry: CachePadded::new(Mutex::new(Registry::new(unused, workers, limit))),
+            live: CachePadded::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self, index: u32, generation: u32) -> ProcessorId {
+        ProcessorId {
+            index,
+            generation,
+            scheduler: self.tag,
+        }
+    }
+
+    #[inline]
+    fn slot_of(&self, id: ProcessorId) -> Result<&Slot, Error> {
+        self.table
+            .slot(id.index)
+            .filter(|_| id.scheduler == self.tag)
+            .ok_or(Error::ForeignId)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Relaxed)
+    }
+
+    /// Why a stopped processor refuses.
+    #[cold]
+    pub(crate) fn refusal(&self) -> Error {
+        if self.is_closed() {
+            Error::ShuttingDown
+        } else {
+            Error::Gone
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, id: ProcessorId) -> Result<(), Error> {
+        let accepts = self.slot_of(id)?.snapshot().accepts(id.generation);
+        if accepts { Ok(()) } else { Err(self.refusal()) }
+    }
+}

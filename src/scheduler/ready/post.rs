@@ -1,0 +1,156 @@
+//! The producers' side: making processors ready.
+
+use super::prefetch::prefetch;
+use super::slot::{Claim, Turn};
+use super::state::Post;
+use super::{GUEST_QUOTA, Ready};
+use crate::scheduler::sync::Ordering;
+use crate::scheduler::{Error, Events, ProcessorId};
+
+/// How many IDs ahead a bulk post prefetches.
+const LOOKAHEAD: usize = 8;
+/// A bulk post wakes a worker after this many pushes, and at its end.
+const PUSHES_PER_WAKE: usize = 2048;
+/// Stamps count in units of 32 ns, and so wrap after 137 s.
+const STAMP_SHIFT: u32 = 5;
+
+/// Picks one number in 256, evenly and with no period for a workload to fall in step with.
+#[inline]
+pub(super) fn is_sampled(number: u64) -> bool {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    cfg!(feature = "metrics") && number.wrapping_mul(GOLDEN_RATIO) >> 56 == 0
+}
+
+impl Ready {
+    /// Posts, and returns the turn and its lane if the caller has won it and must enqueue it.
+    #[inline]
+    pub(crate) fn claim(
+        &self,
+        id: ProcessorId,
+        post: Post,
+    ) -> Result<Option<(Turn<'_>, bool)>, Error> {
+        let slot = self.slot_of(id)?;
+        // Asks for the line in the state that the CAS needs, where the load alone would share it.
+        prefetch(slot);
+        match slot.post(id.index, id.generation, post) {
+            Claim::Won { turn, priority } => Ok(Some((turn, priority))),
+            Claim::Merged => Ok(None),
+            Claim::Refused => Err(self.refusal()),
+        }
+    }
+
+    /// `worker` is the caller, if it is one: the processor then stays with it.
+    #[inline]
+    pub(crate) fn schedule(
+        &self,
+        id: ProcessorId,
+        events: Events,
+        worker: Option<usize>,
+    ) -> Result<(), Error> {
+        if events.is_empty() {
+            return self.check(id);
+        }
+        if let Some((turn, priority)) = self.claim(id, Post::events(events))? {
+            self.enqueue_and_wake(turn, priority, worker);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn post_many(&self, ids: &[ProcessorId], post: Post) -> usize {
+        let prefetching = ids.iter().enumerate().map(|(at, &id)| {
+            if let Some(slot) = ids
+                .get(at + LOOKAHEAD)
+                .and_then(|id| self.table.slot(id.index))
+            {
+                prefetch(slot);
+            }
+            id
+        });
+        self.post_each(prefetching, post)
+    }
+
+    /// Returns how many accepted.
+    pub(super) fn post_each(&self, ids: impl Iterator<Item = ProcessorId>, post: Post) -> usize {
+        let (mut accepted, mut pushes, mut shard) = (0, 0usize, 0);
+        for claimed in ids.filter_map(|id| self.claim(id, post).ok()) {
+            accepted += 1;
+            if let Some((turn, priority)) = claimed {
+                shard = self.enqueue(turn, priority, None);
+                pushes += 1;
+                if pushes.is_multiple_of(PUSHES_PER_WAKE) {
+                    self.sleep.wake_one(shard);
+                }
+            }
+        }
+        if pushes > 0 {
+            self.sleep.wake_one(shard);
+        }
+        accepted
+    }
+
+    pub(crate) fn broadcast(&self, events: Events) {
+        if events.contains(Events::STOPPED) {
+            // A stop has to show in each state word before the call returns.
+            self.post_to_all(events);
+        } else if !events.is_empty() {
+            if cfg!(feature = "metrics") {
+                self.broadcast_stamp.store(self.stamp(), Ordering::Relaxed);
+            }
+            self.broadcasts.publish(events, |&id| {
+                if let Ok(Some((turn, priority))) = self.claim(id, Post::RECHECK) {
+                    self.enqueue(turn, priority, None);
+                }
+            });
+            self.sleep.wake_one(0);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn enqueue_and_wake(&self, turn: Turn<'_>, priority: bool, worker: Option<usize>) {
+        self.sleep.wake_one(self.enqueue(turn, priority, worker));
+    }
+
+    /// Queues a turn, and returns the worker best placed to take it. The caller owes a wake-up.
+    #[inline]
+    pub(crate) fn enqueue(
+        &self,
+        mut turn: Turn<'_>,
+        priority: bool,
+        worker: Option<usize>,
+    ) -> usize {
+        let home = self.table.home(turn.index());
+        let shard = worker.unwrap_or(home);
+        let queue = if priority {
+            &self.priority
+        } else {
+            &self.shards[shard].queue
+        };
+        if cfg!(feature = "metrics") && is_sampled(queue.pushes()) && turn.stamp() == 0 {
+            turn.set_stamp(self.stamp());
+        }
+        let index = turn.into_index();
+        let is_guest = !priority && shard != home;
+        if queue.push(index, is_guest.then_some(GUEST_QUOTA)) {
+            return shard;
+        }
+        self.send_home(index, home)
+    }
+
+    #[cold]
+    fn send_home(&self, index: u32, home: usize) -> usize {
+        self.shards[home].queue.push(index, None);
+        home
+    }
+
+    /// The time, in the form that a slot can hold. Never zero.
+    #[cold]
+    fn stamp(&self) -> u32 {
+        ((self.clock.now() >> STAMP_SHIFT) as u32).max(1)
+    }
+
+    /// The nanoseconds from `stamp` to `now`.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn waited(stamp: u32, now: u64) -> u64 {
+        u64::from(((now >> STAMP_SHIFT) as u32).max(1).wrapping_sub(stamp)) << STAMP_SHIFT
+    }
+}

@@ -1,0 +1,130 @@
+//! The slots, in blocks that never move. A block belongs to one shard, so that workers share no
+//! cache lines, and a shard's blocks form a chain for broadcasts to sweep.
+
+use std::ops::Range;
+
+use super::once::OnceBox;
+use super::slot::Slot;
+use crate::scheduler::sync::{AtomicU32, Ordering, sized};
+
+const BLOCK_SLOTS: u32 = sized(4096, 2);
+/// Indices take this many bits.
+pub(crate) const INDEX_BITS: u32 = 28;
+/// Ends a chain; never the index of a slot.
+pub(crate) const END: u32 = (1 << INDEX_BITS) - 1;
+/// Leaves indices over for the unfilled block of each shard.
+pub(crate) const MAX_PROCESSORS: usize = 1 << (INDEX_BITS - 1);
+
+struct Block {
+    slots: OnceBox<[Slot; BLOCK_SLOTS as usize]>,
+    /// Relaxed: set before `slots`, which publishes it.
+    shard: AtomicU32,
+    used: AtomicU32,
+    /// The first index of the shard's next block.
+    next: AtomicU32,
+}
+
+pub(crate) struct Table {
+    blocks: Box<[Block]>,
+    /// The first index of each shard's chain.
+    firsts: Box<[AtomicU32]>,
+}
+
+/// Where the table's unused room begins. Kept under the registry's lock.
+pub(crate) struct Unused {
+    next_block: usize,
+    /// The last block of each shard.
+    last_blocks: Vec<Option<usize>>,
+}
+
+impl Table {
+    pub(crate) fn new(max_processors: usize, shards: usize) -> (Self, Unused) {
+        let block = |_| Block {
+            slots: OnceBox::empty(),
+            shard: AtomicU32::new(0),
+            used: AtomicU32::new(0),
+            next: AtomicU32::new(END),
+        };
+        let table = Self {
+            blocks: (0..max_processors.div_ceil(BLOCK_SLOTS as usize) + shards)
+                .map(block)
+                .collect(),
+            firsts: (0..shards).map(|_| AtomicU32::new(END)).collect(),
+        };
+        (
+            table,
+            Unused {
+                next_block: 0,
+                last_blocks: vec![None; shards],
+            },
+        )
+    }
+
+    #[inline]
+    fn block(&self, index: u32) -> Option<&Block> {
+        self.blocks.get((index / BLOCK_SLOTS) as usize)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, index: u32) -> Option<&Slot> {
+        Some(&self.block(index)?.slots.get()?[(index % BLOCK_SLOTS) as usize])
+    }
+
+    #[inline]
+    pub(crate) fn home(&self, index: u32) -> usize {
+        self.block(index)
+            .map_or(0, |block| block.shard.load(Ordering::Relaxed) as usize)
+    }
+
+    pub(crate) fn first(&self, shard: usize) -> u32 {
+        self.firsts[shard].load(Ordering::Acquire)
+    }
+
+    /// Up to `limit` neighbouring indices from `start`, and the one that follows them in the chain.
+    #[inline]
+    pub(crate) fn stretch(&self, start: u32, limit: u32) -> (Range<u32>, u32) {
+        let Some(block) = self.block(start) else {
+            return (0..0, END);
+        };
+        let block_end = start - start % BLOCK_SLOTS + block.used.load(Ordering::Acquire);
+        if start + limit < block_end {
+            (start..start + limit, start + limit)
+        } else {
+            (start..block_end, block.next.load(Ordering::Acquire))
+        }
+    }
+
+    /// Every slot that has ever had an occupant.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Slot)> {
+        let filled = self.blocks.iter().map_while(|block| {
+            Some(&block.slots.get()?[..block.used.load(Ordering::Acquire) as usize])
+        });
+        filled
+            .zip(0..)
+            .flat_map(|(slots, number)| (number * BLOCK_SLOTS..).zip(slots))
+    }
+
+    /// Adds a slot to a shard. `None` if the table is full.
+    pub(crate) fn extend(&self, unused: &mut Unused, shard: usize) -> Option<u32> {
+        let last = unused.last_blocks[shard];
+        let number = match last {
+            Some(last) if self.blocks[last].used.load(Ordering::Relaxed) < BLOCK_SLOTS => last,
+            _ => {
+                let number = unused.next_block;
+                let block = self.blocks.get(number)?;
+                let slots: Box<[Slot]> = (0..BLOCK_SLOTS).map(|_| Slot::vacant()).collect();
+                block.shard.store(shard as u32, Ordering::Relaxed);
+                block.slots.set(slots.try_into().ok()?);
+                let link = last.map_or(&self.firsts[shard], |last| &self.blocks[last].next);
+                link.store(number as u32 * BLOCK_SLOTS, Ordering::Release);
+                unused.next_block += 1;
+                unused.last_blocks[shard] = Some(number);
+                number
+            }
+        };
+        let used = &self.blocks[number].used;
+        let offset = used.load(Ordering::Relaxed);
+        used.store(offset + 1, Ordering::Release);
+        Some(number as u32 * BLOCK_SLOTS + offset)
+    }
+}

@@ -1,0 +1,179 @@
+//! Every primitive that a protocol depends on. `loom-tests` compiles this same source with
+//! `cfg(turnwheel_loom)`, which swaps them for loom's.
+
+use std::sync::PoisonError;
+use std::time::Duration;
+
+#[cfg(turnwheel_loom)]
+use loom::sync as primitives;
+#[cfg(not(turnwheel_loom))]
+use std::sync as primitives;
+
+pub(crate) use primitives::MutexGuard;
+pub(crate) use primitives::atomic::{
+    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+};
+pub(crate) use std::sync::Arc;
+
+#[cfg(turnwheel_loom)]
+pub(crate) use modelled::*;
+#[cfg(not(turnwheel_loom))]
+pub(crate) use native::*;
+
+/// Picks a size: models need tiny ones to reach growth, overflow and wrap-around.
+pub(crate) const fn sized(shipped: u32, modelled: u32) -> u32 {
+    if cfg!(turnwheel_loom) {
+        modelled
+    } else {
+        shipped
+    }
+}
+
+/// Stands between a `SeqCst` write and a `SeqCst` load that must not pass it. The memory model
+/// orders those already, but loom weakens them to `AcqRel` and needs a fence to say the same.
+#[inline]
+pub(crate) fn seq_cst_order() {
+    if cfg!(turnwheel_loom) {
+        fence(Ordering::SeqCst);
+    }
+}
+
+/// A mutex without poisoning: no user code runs under the scheduler's locks.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(primitives::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(primitives::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(primitives::Condvar);
+
+impl Condvar {
+    pub(crate) fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.0.wait(guard).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn wait_timeout<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        timeout: Duration,
+    ) -> MutexGuard<'a, T> {
+        let result = self.0.wait_timeout(guard, timeout);
+        result.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    pub(crate) fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+#[cfg(not(turnwheel_loom))]
+mod native {
+    use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
+    use std::sync::OnceLock;
+    use std::thread::{self, Thread};
+
+    use super::AtomicU64;
+
+    /// `std`'s cell with the interface of loom's.
+    #[derive(Debug, Default)]
+    pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+    impl<T> UnsafeCell<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(std::cell::UnsafeCell::new(value))
+        }
+
+        #[inline]
+        pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+            access(self.0.get())
+        }
+    }
+
+    /// Puts one thread to sleep. An `unpark` that comes first makes the next `park` return.
+    #[derive(Debug, Default)]
+    pub(crate) struct Parker(OnceLock<Thread>);
+
+    impl Parker {
+        /// Names the calling thread as the one that parks.
+        pub(crate) fn adopt(&self) {
+            self.0.get_or_init(thread::current);
+        }
+
+        pub(crate) fn park(&self) {
+            thread::park();
+        }
+
+        pub(crate) fn unpark(&self) {
+            if let Some(thread) = self.0.get() {
+                thread.unpark();
+            }
+        }
+    }
+
+    /// Zeroed cells whose pages stay untouched, and so not resident, until they are used.
+    #[allow(unsafe_code)]
+    pub(crate) fn zeroed_cells(count: usize) -> Box<[AtomicU64]> {
+        let layout = match Layout::array::<AtomicU64>(count) {
+            Ok(layout) if count > 0 => layout,
+            _ => return Box::default(),
+        };
+        // SAFETY: the layout's size is not zero.
+        let cells = unsafe { alloc_zeroed(layout) }.cast::<AtomicU64>();
+        if cells.is_null() {
+            handle_alloc_error(layout);
+        }
+        // SAFETY: the global allocator gave this block the layout of the slice, and zero bytes
+        // are a valid `AtomicU64`.
+        unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(cells, count)) }
+    }
+}
+
+#[cfg(turnwheel_loom)]
+mod modelled {
+    use super::{AtomicU64, Condvar, Mutex};
+
+    pub(crate) use loom::cell::UnsafeCell;
+
+    /// loom's own `park` differs from the real one, so the token is spelled out.
+    #[derive(Debug, Default)]
+    pub(crate) struct Parker(Mutex<bool>, Condvar);
+
+    impl Parker {
+        pub(crate) fn adopt(&self) {}
+
+        pub(crate) fn park(&self) {
+            let mut token = self.0.lock();
+            while !*token {
+                token = self.1.wait(token);
+            }
+            *token = false;
+        }
+
+        pub(crate) fn unpark(&self) {
+            *self.0.lock() = true;
+            self.1.notify_one();
+        }
+    }
+
+    pub(crate) fn zeroed_cells(count: usize) -> Box<[AtomicU64]> {
+        (0..count).map(|_| AtomicU64::new(0)).collect()
+    }
+}

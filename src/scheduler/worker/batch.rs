@@ -1,0 +1,140 @@
+//! Per-worker state and its hooks, for group commit.
+
+use std::any::Any;
+
+use super::Worker;
+use crate::scheduler::Handle;
+use crate::scheduler::clock::Nanos;
+use crate::scheduler::report::contain;
+
+/// State that each worker keeps for the runs on it, so that many processors can share one write
+/// or one fsync. See [`Builder::worker_state`](crate::Builder::worker_state).
+///
+/// The hooks run on the worker and may schedule processors. While one blocks, other workers take
+/// over the shard. A panic in a hook is reported, and the state stays in use.
+///
+/// ```
+/// use turnwheel::{Context, Events, Handle, ProcessorId, Scheduler, WorkerState};
+///
+/// const SYNCED: Events = Events::USER_0;
+///
+/// #[derive(Default)]
+/// struct Log {
+///     writers: Vec<ProcessorId>,
+/// }
+///
+/// impl WorkerState for Log {
+///     fn end_batch(&mut self, handle: &Handle) {
+///         // One fsync here covers every writer.
+///         handle.schedule_many(&self.writers, SYNCED);
+///         self.writers.clear();
+///     }
+/// }
+///
+/// let scheduler = Scheduler::builder().worker_state(|_| Log::default()).build()?;
+/// scheduler.handle().register(|events: Events, cx: &mut Context<'_>| {
+///     let id = cx.id();
+///     if let Some(log) = cx.worker_state::<Log>().filter(|_| events.contains(Events::QUEUED_DATA)) {
+///         log.writers.push(id);
+///     }
+///     Events::empty()
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait WorkerState: Any + Send {
+    /// Called after one or more runs: when the batch reaches a
+    /// [limit](crate::Builder::batch_limits), and when the worker runs out of work.
+    fn end_batch(&mut self, handle: &Handle) {
+        let _ = handle;
+    }
+
+    /// Called after the last batch has ended, before the worker sleeps or exits.
+    fn before_sleep(&mut self, handle: &Handle) {
+        let _ = handle;
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct WorkerStates {
+    states: Vec<Box<dyn WorkerState>>,
+    batch_runs: u32,
+    batch_start: Nanos,
+    ran_since_sleep: bool,
+}
+
+impl WorkerStates {
+    pub(crate) fn new(states: Vec<Box<dyn WorkerState>>) -> Self {
+        Self {
+            states,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.states.is_empty()
+    }
+
+    pub(crate) fn get<S: WorkerState>(&mut self) -> Option<&mut S> {
+        self.states
+            .iter_mut()
+            .find_map(|state| (state.as_mut() as &mut dyn Any).downcast_mut())
+    }
+}
+
+impl Worker {
+    /// A batch's time counts from the end of its first run, which is when its first write is waiting.
+    #[inline(never)]
+    pub(super) fn count_in_batch(&mut self, handle: &Handle) {
+        let shared = handle.shared();
+        let (states, now) = (&mut self.states, shared.ready.clock.now());
+        if states.batch_runs == 0 {
+            states.batch_start = now;
+        }
+        states.batch_runs += 1;
+        states.ran_since_sleep = true;
+        let is_old = now.saturating_sub(states.batch_start) >= shared.config.batch_time;
+        if is_old || states.batch_runs >= shared.config.batch_runs {
+            self.end_batch(handle);
+        }
+    }
+
+    /// Says whether there was a batch to end.
+    pub(super) fn end_batch(&mut self, handle: &Handle) -> bool {
+        let is_open = std::mem::take(&mut self.states.batch_runs) > 0;
+        if is_open {
+            self.call_hooks(handle, WorkerState::end_batch);
+            handle.shared().statuses[self.index].batches.add(1);
+        }
+        is_open
+    }
+
+    /// Says whether the hooks were due.
+    pub(super) fn before_sleep(&mut self, handle: &Handle) -> bool {
+        let is_due = std::mem::take(&mut self.states.ran_since_sleep);
+        if is_due {
+            self.call_hooks(handle, WorkerState::before_sleep);
+        }
+        is_due
+    }
+
+    /// Calls the hooks that are still due, and drops the states.
+    pub(crate) fn finish(mut self, handle: &Handle) {
+        self.end_batch(handle);
+        self.before_sleep(handle);
+        for state in self.states.states {
+            if let Err(payload) = contain(|| drop(state)) {
+                handle.shared().reporter.panicked(None, None, payload);
+            }
+        }
+    }
+
+    fn call_hooks(&mut self, handle: &Handle, hook: fn(&mut (dyn WorkerState + 'static), &Handle)) {
+        self.pay_wake(handle.shared());
+        for state in &mut self.states.states {
+            if let Err(payload) = contain(|| hook(state.as_mut(), handle)) {
+                handle.shared().reporter.panicked(None, None, payload);
+            }
+        }
+    }
+}
