@@ -1,0 +1,307 @@
+//! The host's end of a range's feed.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::admission::admit;
+use super::catch_up::Scan;
+use super::item::{op_charge, sst_charge};
+use super::member::{Member, OpenScan};
+use super::outbox::Outbox;
+use super::processor::RangeProcessor;
+use super::range::{Entry, Range, Stage};
+use super::wait::Guard;
+use super::{CatchUpPermit, Error, Filter, Status, Subscription, SyncPoint};
+use crate::kv::{Op, Snapshot, Span, Sst, Timestamp};
+use crate::{ProcessorId, Reply};
+
+/// What a subscriber asks for. See [`Rangefeed::register`].
+#[must_use]
+pub struct Registration {
+    span: Span,
+    diff: bool,
+    start: Timestamp,
+    history: Option<(Box<dyn Snapshot>, CatchUpPermit)>,
+}
+
+impl Registration {
+    /// Asks for the live events in `span`, without previous values.
+    pub fn new(span: Span) -> Self {
+        Self {
+            span,
+            diff: false,
+            start: Timestamp::ZERO,
+            history: None,
+        }
+    }
+
+    /// Asks for previous values.
+    pub fn diff(mut self, diff: bool) -> Self {
+        self.diff = diff;
+        self
+    }
+
+    /// Asks for every change **above** `start`, beginning with those in `snapshot`. To resume from
+    /// a checkpoint, pass its timestamp. A zero start means no catch-up.
+    ///
+    /// Take the snapshot and register under one hold of the lock that orders writes. The snapshot
+    /// may be dropped on a worker, so its `Drop` must not block.
+    pub fn catch_up(
+        mut self,
+        start: Timestamp,
+        permit: CatchUpPermit,
+        snapshot: impl Snapshot,
+    ) -> Self {
+        self.start = start;
+        self.history = (!start.is_zero()).then(|| (Box::new(snapshot) as _, permit));
+        self
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration")
+            .field("span", &self.span)
+            .field("diff", &self.diff)
+            .field("start", &self.start)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The host's end of one range's feed. [`Hub::range`](super::Hub::range) starts one.
+///
+/// The calls whose order matters take `&mut self`. Keep the feed inside the lock under which the
+/// range applies writes, and they can't be made without that lock.
+///
+/// Dropping it is [`stop`](Self::stop) with [`Error::Closed`].
+pub struct Rangefeed {
+    range: Arc<Range>,
+    filter: Filter,
+    next_serial: u64,
+}
+
+impl Rangefeed {
+    pub(super) fn new(range: Arc<Range>) -> Self {
+        Self {
+            range,
+            filter: Filter::default(),
+            next_serial: 0,
+        }
+    }
+
+    /// Queues the ops of one write, waiting up to the ingest timeout for room. Inside a run and in
+    /// step mode it is [`try_ingest`](Self::try_ingest).
+    ///
+    /// The ops are checked later, on a worker. One that breaks a rule ends the processor with
+    /// [`Error::Violation`].
+    ///
+    /// # Errors
+    ///
+    /// Any error means that the processor has ended, and says why. If there was no room, that is
+    /// [`Error::SlowConsumer`] or [`Error::EntryTooLarge`], and no checkpoint will pass these ops.
+    #[inline]
+    pub fn ingest(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), Error> {
+        self.ingest_within(ops.into_iter(), self.range.store.config.ingest_timeout)
+    }
+
+    /// Like [`ingest`](Self::ingest), but it never waits.
+    ///
+    /// # Errors
+    ///
+    /// As for `ingest`: without room the ops are lost, so the processor ends.
+    #[inline]
+    pub fn try_ingest(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), Error> {
+        self.ingest_within(ops.into_iter(), Duration::ZERO)
+    }
+
+    /// Queues an ingested file, waiting as [`ingest`](Self::ingest) does.
+    ///
+    /// # Errors
+    ///
+    /// As for `ingest`.
+    pub fn ingest_sst(&mut self, sst: Sst) -> Result<(), Error> {
+        self.ingest_sst_within(sst, self.range.store.config.ingest_timeout)
+    }
+
+    /// Like [`ingest_sst`](Self::ingest_sst), but it never waits.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_ingest`](Self::try_ingest).
+    pub fn try_ingest_sst(&mut self, sst: Sst) -> Result<(), Error> {
+        self.ingest_sst_within(sst, Duration::ZERO)
+    }
+
+    #[inline]
+    fn ingest_within(
+        &mut self,
+        mut ops: impl Iterator<Item = Op>,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        // If the host's iterator panics, its ops are lost like any others.
+        let on_panic = Guard::new(|| drop(self.range.end(Error::Panicked, Stage::Failed)));
+        let batch = if ops.size_hint().1 == Some(1) {
+            ops.next().map(|op| (op_charge(&op), Entry::Op(op)))
+        } else {
+            let ops: Vec<_> = ops.collect();
+            let bytes = ops.iter().map(op_charge).fold(0, usize::saturating_add);
+            (!ops.is_empty()).then(|| (bytes, Entry::Batch(ops.into_iter())))
+        };
+        on_panic.defuse();
+        match batch {
+            Some((bytes, entry)) => admit(&self.range, entry, bytes, timeout),
+            None => self.check_running(),
+        }
+    }
+
+    fn ingest_sst_within(&mut self, sst: Sst, timeout: Duration) -> Result<(), Error> {
+        let bytes = sst_charge(&sst);
+        admit(&self.range, Entry::Sst(sst), bytes, timeout)
+    }
+
+    /// Promises that every new value and intent at or below `closed` has been ingested. A stale or
+    /// zero timestamp does nothing. It never waits.
+    ///
+    /// # Errors
+    ///
+    /// The reason why the processor has ended.
+    pub fn forward_closed(&mut self, closed: Timestamp) -> Result<(), Error> {
+        if closed.is_zero() {
+            return self.check_running();
+        }
+        self.range.send(Entry::Closed(closed))
+    }
+
+    /// Adds a subscriber, which gets the ops that are ingested from now on, and widens the
+    /// [filter](Self::filter) for it. It never waits.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::KeyMismatch`], [`Error::BelowGcThreshold`] and [`Error::Overloaded`] refuse this
+    /// registration alone. Any other is the reason why the processor has ended.
+    pub fn register(&mut self, registration: Registration) -> Result<Subscription, Error> {
+        let Registration {
+            span,
+            diff,
+            start,
+            history,
+        } = registration;
+        if !self.range.span.contains(&span) {
+            let range = self.range.span.clone();
+            return Err(Error::KeyMismatch { range });
+        }
+        if let Some(threshold) = history.as_ref().map(|(it, _)| it.gc_threshold())
+            && start < threshold
+        {
+            return Err(Error::BelowGcThreshold { start, threshold });
+        }
+        self.next_serial += 1;
+        let outbox = Outbox::new(self.next_serial, span, start, diff);
+        self.range.enrol(&outbox)?;
+        self.filter.widen(&outbox.span, diff);
+        if let Some((snapshot, _permit)) = history {
+            let scan = Scan::new(snapshot, outbox.span.clone(), start, diff);
+            Member::new(&self.range, &outbox).resume(Box::new(OpenScan { scan, _permit }));
+        }
+        Ok(Subscription::new(Arc::clone(&self.range), outbox))
+    }
+
+    /// Ends the registrations that overlap `span`, when the processor gets here, and drops their
+    /// unread events. The others go on. It never waits.
+    ///
+    /// # Errors
+    ///
+    /// The reason why the processor has ended. If too many requests are waiting, the call ends it
+    /// with [`Error::Overloaded`], after it has told the overlapping registrations `reason`.
+    pub fn disconnect(&mut self, span: Span, reason: Error) -> Result<(), Error> {
+        let request = Box::new((span.clone(), reason.clone()));
+        self.range
+            .send(Entry::Disconnect(request))
+            .map_err(|refusal| {
+                // A permanent reason must not be hidden behind a retryable one.
+                self.range.disconnect_now(&span, &reason);
+                self.range.end(refusal, Stage::Failed)
+            })
+    }
+
+    /// Ends the processor once it has handled what is queued. Subscribers read what was buffered
+    /// for them and then `reason`; a catch-up scan that has not finished is cancelled.
+    pub fn stop(self, reason: Error) {
+        self.range.end(reason, Stage::Draining);
+    }
+
+    /// Where values and previous values are needed. It is never too narrow.
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// Takes the registrations that have ended out of the [filter](Self::filter).
+    pub fn narrow_filter(&mut self) {
+        self.filter = self.range.filter();
+    }
+
+    /// How many registrations have not ended.
+    pub fn registrations(&self) -> usize {
+        self.range.registrations()
+    }
+
+    /// Why the processor has ended, if it has.
+    pub fn error(&self) -> Option<Error> {
+        self.range.error()
+    }
+
+    /// The bytes charged to this range.
+    pub fn memory_used(&self) -> usize {
+        self.range.memory_used()
+    }
+
+    /// The range's span.
+    pub fn span(&self) -> &Span {
+        &self.range.span
+    }
+
+    /// The processor's ID. Scheduling `PUSH_TXN` on it is an extra push tick.
+    pub fn id(&self) -> ProcessorId {
+        self.range.id
+    }
+
+    /// Queues a marker, which completes when all before it has reached the subscribers' buffers.
+    pub fn sync(&self) -> SyncPoint {
+        let (point, marker) = SyncPoint::new(&self.range.store.scheduler);
+        // A refused marker carries the error to its point.
+        let _ = self.range.send(Entry::Sync(marker));
+        point
+    }
+
+    /// Asks the processor for its state, ahead of any queued data. The reply is an error if the
+    /// processor stops first.
+    ///
+    /// # Errors
+    ///
+    /// The reason why the processor has ended, or [`Error::Overloaded`].
+    pub fn status(&self) -> Result<Reply<Status>, Error> {
+        self.check_running()?;
+        let scheduler = &self.range.store.scheduler;
+        Ok(scheduler.request(self.range.id, |it: &mut RangeProcessor, _| it.status())?)
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        self.error().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Rangefeed {
+    fn drop(&mut self) {
+        self.range.end(Error::Closed, Stage::Draining);
+    }
+}
+
+impl fmt::Debug for Rangefeed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rangefeed")
+            .field("id", &self.range.id)
+            .field("span", &self.range.span)
+            .finish_non_exhaustive()
+    }
+}

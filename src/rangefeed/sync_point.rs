@@ -1,0 +1,90 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use super::Error;
+use super::wait::{block_until_ready, lock, wake};
+use crate::Handle;
+
+#[derive(Default)]
+struct State {
+    outcome: Option<Result<(), Error>>,
+    waker: Option<Waker>,
+}
+
+/// Completes when a processor has handled everything that was queued before it.
+///
+/// Await it, or call [`wait`](Self::wait). See [`Rangefeed::sync`](super::Rangefeed::sync).
+#[must_use]
+pub struct SyncPoint {
+    scheduler: Handle,
+    state: Arc<Mutex<State>>,
+}
+
+/// The queue's half of a [`SyncPoint`]. It completes the point even if it is just dropped.
+pub(super) struct SyncMarker(Arc<Mutex<State>>);
+
+impl SyncPoint {
+    pub(super) fn new(scheduler: &Handle) -> (Self, SyncMarker) {
+        let state = Arc::default();
+        let marker = SyncMarker(Arc::clone(&state));
+        let scheduler = scheduler.clone();
+        (Self { scheduler, state }, marker)
+    }
+
+    /// Blocks until the processor gets here.
+    ///
+    /// # Errors
+    ///
+    /// The reason why the processor ended first, or [`Error::WouldDeadlock`] if the call would have
+    /// to wait inside a run or in step mode.
+    pub fn wait(mut self) -> Result<(), Error> {
+        block_until_ready(self.scheduler.can_block(), |cx| {
+            Pin::new(&mut self).poll(cx)
+        })?
+    }
+
+    /// The outcome, if there is one yet.
+    pub fn try_wait(&self) -> Option<Result<(), Error>> {
+        lock(&self.state).outcome.clone()
+    }
+}
+
+impl Future for SyncPoint {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let waker = cx.waker().clone();
+        let mut state = lock(&self.state);
+        let _stale_waker = state.waker.replace(waker);
+        let outcome = state.outcome.clone();
+        drop(state);
+        outcome.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl fmt::Debug for SyncPoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SyncPoint").field(&self.try_wait()).finish()
+    }
+}
+
+impl SyncMarker {
+    /// The first outcome stands.
+    pub(super) fn complete(&self, outcome: Result<(), Error>) {
+        let mut state = lock(&self.0);
+        if state.outcome.is_none() {
+            state.outcome = Some(outcome);
+        }
+        let waker = state.waker.take();
+        drop(state);
+        wake(waker);
+    }
+}
+
+impl Drop for SyncMarker {
+    fn drop(&mut self) {
+        self.complete(Err(Error::Closed));
+    }
+}
