@@ -226,7 +226,6 @@ impl Handle {
         super::Metrics::read(&self.0)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn count_mailbox_refusal(&self) {
         self.0
             .counters

@@ -14,6 +14,7 @@ mod error;
 mod events;
 mod handle;
 mod id;
+pub mod mailbox;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod pool;
