@@ -1,0 +1,86 @@
+//! turnwheel, with its default settings.
+
+use anyhow::Result;
+use turnwheel::{Context, Events, Handle, Processor, ProcessorId, ProcessorOptions, Scheduler};
+
+use super::{After, Job, Placement, Pool};
+use crate::compare::trial::Trial;
+
+const WORK: Events = Events::QUEUED_DATA;
+
+pub struct TurnwheelPool {
+    handle: Handle,
+    _scheduler: Scheduler,
+}
+
+struct Hosted<J>(J);
+
+impl<J: Job<TurnwheelPool>> Processor for Hosted<J> {
+    fn run(&mut self, events: Events, cx: &mut Context<'_>) -> Events {
+        if events.contains(WORK) && self.0.run(cx) == After::RunAgain {
+            WORK
+        } else {
+            Events::empty()
+        }
+    }
+}
+
+impl Pool for TurnwheelPool {
+    type Id = ProcessorId;
+    type Context<'a> = Context<'a>;
+
+    fn start(trial: &Trial, workers: usize) -> Result<Self> {
+        let scheduler = trial.turnwheel(workers).build()?;
+        Ok(Self {
+            handle: scheduler.handle(),
+            _scheduler: scheduler,
+        })
+    }
+
+    fn spawn<J: Job<Self>>(
+        &mut self,
+        count: usize,
+        placement: Placement,
+        mut job: impl FnMut() -> J,
+    ) -> Result<Vec<ProcessorId>> {
+        let mut ids = Vec::with_capacity(count);
+        for _ in 0..count {
+            let options = match placement {
+                Placement::Anywhere => ProcessorOptions::new(),
+                Placement::FirstShard => ProcessorOptions::new().shard(0),
+                Placement::Priority => ProcessorOptions::new().priority(true),
+            };
+            ids.push(self.handle.register_with(options, Hosted(job()))?);
+        }
+        Ok(ids)
+    }
+
+    fn spawn_linked<J: Job<Self>>(
+        &mut self,
+        count: usize,
+        mut job: impl FnMut(usize, &[ProcessorId]) -> J,
+    ) -> Result<Vec<ProcessorId>> {
+        let reservations = (0..count)
+            .map(|_| self.handle.reserve(ProcessorOptions::new()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let ids: Vec<ProcessorId> = reservations.iter().map(|reserved| reserved.id()).collect();
+        for (index, reservation) in reservations.into_iter().enumerate() {
+            reservation.start(Hosted(job(index, &ids)))?;
+        }
+        Ok(ids)
+    }
+
+    #[inline]
+    fn schedule(&self, id: ProcessorId) {
+        let _ = self.handle.schedule(id, WORK);
+    }
+
+    #[inline]
+    fn wake(cx: &mut Context<'_>, id: ProcessorId) {
+        let _ = cx.schedule(id, WORK);
+    }
+
+    fn broadcast(&self, _all: &[ProcessorId]) {
+        self.handle.broadcast(WORK);
+    }
+}

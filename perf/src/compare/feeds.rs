@@ -1,0 +1,5 @@
+//! The rangefeed workloads.
+
+use super::catalog::Workload;
+
+pub const WORKLOADS: &[Workload] = &[];

@@ -1,0 +1,208 @@
+//! `compare`: fixed workloads, each engine in its own process, interleaved.
+//!
+//! To add a workload, write a `fn(&Trial) -> Result<Vec<f64>>` and list it in a [`catalog`] group.
+
+pub mod catalog;
+mod engines;
+mod feeds;
+pub mod results;
+mod tally;
+mod trial;
+mod workloads;
+
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::catalog::Workload;
+use self::results::{Column, Row, Table};
+use self::trial::{Engine, Trial};
+use crate::terminal::{self, Progress};
+use crate::{flags, system};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Workloads or groups to run [default: core services feeds]
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<String>,
+    /// Print the names of all workloads and groups
+    #[arg(long)]
+    list: bool,
+    /// Engines to measure, separated by commas
+    #[arg(long, value_delimiter = ',', default_value = "turnwheel,tokio,mutex")]
+    engines: Vec<Engine>,
+    /// Measurements of each engine; the median is reported
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Length of one measurement
+    #[arg(long, default_value = "0.75", value_parser = flags::duration)]
+    seconds: Duration,
+    /// Also measure turnwheel in another build of this program, as the engine "other-build"
+    #[arg(long, value_name = "PROGRAM")]
+    other_build: Option<PathBuf>,
+    /// Pin no thread of any engine
+    #[arg(long)]
+    no_pin: bool,
+    /// Print one JSON object per workload and engine
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct MeasureArgs {
+    workload: String,
+    engine: Engine,
+    #[arg(long, default_value = "0.75", value_parser = flags::duration)]
+    seconds: Duration,
+    #[arg(long)]
+    no_pin: bool,
+}
+
+/// Runs the chosen workloads, and prints each as it ends.
+pub fn run(args: &Args) -> Result<()> {
+    if args.list {
+        return terminal::print(&catalog::listing()).map(drop);
+    }
+    let selection = catalog::select(&args.workloads)?;
+    let mut columns: Vec<Column> = Engine::ALL
+        .into_iter()
+        .filter(|engine| args.engines.contains(engine))
+        .map(Column::Engine)
+        .collect();
+    if let Some(program) = &args.other_build {
+        ensure!(
+            program.is_file(),
+            "--other-build: {} is not a file",
+            program.display()
+        );
+        columns.push(Column::OtherBuild);
+    }
+    let mut table = Table::new(&columns);
+    if !args.json && !terminal::print(&format!("{}\n\n{}", conditions(args), table.heading()))? {
+        return Ok(());
+    }
+    for (workload, wanted) in selection {
+        if workload.reads_memory() && !system::REPORTS_MEMORY {
+            terminal::note(&format!(
+                "{}: unavailable on this platform",
+                workload.name()
+            ));
+            continue;
+        }
+        for row in measure_rounds(workload, &columns, args)? {
+            if !wanted.contains(&row.figure.name) {
+                continue;
+            }
+            let text = if args.json {
+                row.json_lines()?
+            } else {
+                table.line(&row)
+            };
+            if !terminal::print(&text)? {
+                return Ok(());
+            }
+        }
+    }
+    if !args.json {
+        terminal::print(&table.summary())?;
+    }
+    Ok(())
+}
+
+fn conditions(args: &Args) -> String {
+    let pinned = !args.no_pin && !system::pinnable_cores().is_empty();
+    format!(
+        "{}, {} CPUs, {}, metrics {}, median of {} x {} s{}",
+        system::cpu_name(),
+        system::cpu_count(),
+        if pinned { "pinned" } else { "unpinned" },
+        if cfg!(feature = "metrics") {
+            "on"
+        } else {
+            "off"
+        },
+        args.rounds,
+        args.seconds.as_secs_f64(),
+        if cfg!(debug_assertions) {
+            " (a debug build: use --release)"
+        } else {
+            ""
+        },
+    )
+}
+
+fn measure_rounds(workload: &Workload, columns: &[Column], args: &Args) -> Result<Vec<Row>> {
+    let this_build = env::current_exe().context("cannot find this program")?;
+    let mut rows: Vec<Row> = workload.figures.iter().map(Row::new).collect();
+    let mut order = columns.to_vec();
+    order.retain(|column| workload.engines.contains(&column.engine()));
+    let mut progress = Progress::new();
+    for round in 1..=args.rounds {
+        for &column in &order {
+            let label = format!("{} on {}", workload.name(), column.name());
+            progress.show(&format!("{label}, round {round} of {}", args.rounds));
+            let program = match (column, &args.other_build) {
+                (Column::OtherBuild, Some(program)) => program,
+                _ => &this_build,
+            };
+            let values =
+                measure_in_child(program, workload, column.engine(), args).context(label)?;
+            for (row, value) in rows.iter_mut().zip(values) {
+                row.record(column, value);
+            }
+        }
+        // No engine always goes first, so a drift in the machine's speed favours none.
+        order.reverse();
+    }
+    Ok(rows)
+}
+
+fn measure_in_child(
+    program: &Path,
+    workload: &Workload,
+    engine: Engine,
+    args: &Args,
+) -> Result<Vec<f64>> {
+    // A bare file name would be looked up in PATH.
+    let output = Command::new(Path::new(".").join(program))
+        .args(["measure", workload.name(), engine.name(), "--seconds"])
+        .arg(args.seconds.as_secs_f64().to_string())
+        .args(args.no_pin.then_some("--no-pin"))
+        .stdin(Stdio::null())
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    if !output.status.success() {
+        let message = String::from_utf8_lossy(&output.stderr);
+        bail!(
+            "{} ({})",
+            message.trim().trim_start_matches("error: "),
+            output.status
+        );
+    }
+    serde_json::from_slice::<Vec<f64>>(&output.stdout)
+        .ok()
+        .filter(|values| values.len() == workload.figures.len())
+        .with_context(|| format!("{} printed no measurement", program.display()))
+}
+
+/// Takes one measurement, and prints its figures as a JSON array.
+pub fn measure(args: &MeasureArgs) -> Result<()> {
+    let workload = catalog::find(&args.workload)?;
+    ensure!(
+        workload.engines.contains(&args.engine),
+        "{} has no form for {}",
+        workload.name(),
+        args.engine.name()
+    );
+    let limit = Duration::from_secs(300) + args.seconds * 4;
+    thread::spawn(move || {
+        thread::sleep(limit);
+        terminal::note(&format!("error: still running after {limit:?}"));
+        process::exit(1);
+    });
+    let values = (workload.measure)(&Trial::new(args.engine, args.seconds, !args.no_pin))?;
+    terminal::print(&format!("{}\n", serde_json::to_string(&values)?)).map(drop)
+}

@@ -1,0 +1,34 @@
+//! Parsers for flag values that several commands share.
+
+use std::time::Duration;
+
+const LONGEST_RUN: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Parses `2`, `0.5s`, `500ms`, `10m` or `1h`. A bare number is in seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let (number, scale) = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)]
+        .into_iter()
+        .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
+        .unwrap_or((text, 1.0));
+    number
+        .parse::<f64>()
+        .ok()
+        .and_then(|number| Duration::try_from_secs_f64(number * scale).ok())
+        .filter(|duration| (Duration::from_millis(1)..=LONGEST_RUN).contains(duration))
+        .ok_or_else(|| "expected a time from 1ms to 168h, such as 2, 0.5s or 10m".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_units_and_have_bounds() {
+        for (text, millis) in [("2", 2000), ("0.5s", 500), ("250ms", 250), ("2m", 120_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for text in ["", "0", "-1", "nan", "inf", "1e30", "5 days"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}
