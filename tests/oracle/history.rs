@@ -28,9 +28,10 @@ impl History {
     /// What a reader at `at` sees.
     pub fn read(&self, key: &[u8], at: Timestamp) -> Option<Bytes> {
         let (written, value) = self.versions.get(key)?.range(..=at).next_back()?;
-        let covered = self.deletions.iter().any(|(span, deleted)| {
-            written < deleted && *deleted <= at && span.contains_key(key)
-        });
+        let covered = self
+            .deletions
+            .iter()
+            .any(|(span, deleted)| written < deleted && *deleted <= at && span.contains_key(key));
         value.clone().filter(|_| !covered)
     }
 

@@ -41,6 +41,7 @@ pub struct Oracle {
     span: Span,
     start: Timestamp,
     diff: bool,
+    reconnects: bool,
     seen: Vec<Seen>,
     frontier: Marks,
 }
@@ -53,6 +54,7 @@ impl Oracle {
             span,
             start,
             diff: false,
+            reconnects: false,
             seen: Vec::new(),
         }
     }
@@ -60,6 +62,13 @@ impl Oracle {
     /// Sets whether the subscriber asked for previous values.
     pub fn diff(self, diff: bool) -> Self {
         Self { diff, ..self }
+    }
+
+    /// For a client that reopens streams unseen: each may begin with a lower checkpoint, so rule (c)
+    /// is off.
+    pub fn reconnecting(mut self) -> Self {
+        self.reconnects = true;
+        self
     }
 
     /// Notes an event. For an SST, pass its contents to [`Oracle::ingested`] as well.
@@ -206,7 +215,9 @@ impl<'a> Replay<'a> {
         require(at > self.oracle.start, "(e) not above the start")?;
         match self.history.version(key, at) {
             None => return Err("(e) this version was never committed".into()),
-            Some(written) if written != value => return Err(format!("(e) {written:?} was written")),
+            Some(written) if written != value => {
+                return Err(format!("(e) {written:?} was written"));
+            }
             Some(_) => {}
         }
         if !self.owed.remove(&(at, key.clone())) {
@@ -256,7 +267,7 @@ impl<'a> Replay<'a> {
     fn checkpoint(&mut self, span: &Span, at: Timestamp) -> Result<(), String> {
         require(self.oracle.span.contains(span), "(e) outside the span")?;
         require(
-            at >= self.promised_by_stream.highest(span),
+            self.oracle.reconnects || at >= self.promised_by_stream.highest(span),
             "(c) the checkpoint fell",
         )?;
         let mut due = self.owed.iter().take_while(|(owed, _)| *owed <= at);
