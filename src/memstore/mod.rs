@@ -67,6 +67,8 @@ mod mvcc;
 mod pusher;
 mod ranges;
 mod snapshot;
+#[cfg(feature = "feed")]
+mod source;
 mod sst;
 mod state;
 mod store;

@@ -1,0 +1,145 @@
+//! What a feed needs from its host.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use futures_core::Stream;
+
+use crate::kv::{Bytes, Span, Timestamp};
+use crate::rangefeed::{Error, Event};
+
+/// One registration's events. A boxed [`Subscription`](crate::rangefeed::Subscription) is one.
+///
+/// It yields catch-up events, one checkpoint, live events, and then an error or nothing more.
+/// Dropping it must cancel the registration.
+pub type EventStream = Pin<Box<dyn Stream<Item = Result<Event, Error>> + Send>>;
+
+/// The host's side of a feed: it routes, opens streams and scans.
+///
+/// The methods run on the thread that polls the feed. An error's [`recovery`](Error::recovery)
+/// decides what the feed does next.
+pub trait Source: Send + Sync + 'static {
+    /// The current time, which stands in for a zero start. It must not be zero.
+    fn now(&self) -> Timestamp;
+
+    /// The keys in `span` at which ranges begin, in any order. Keys outside `span` are ignored.
+    ///
+    /// The answer may be stale: [`open`](Self::open) then fails with [`Error::KeyMismatch`].
+    ///
+    /// # Errors
+    ///
+    /// If routing is unavailable.
+    fn boundaries(&self, span: &Span) -> Result<Vec<Bytes>, Error>;
+
+    /// Forgets any routing cached for `span`, because it has proved wrong.
+    fn refresh(&self, span: &Span) {
+        let _ = span;
+    }
+
+    /// Opens a stream over part of one range, with a catch-up scan from the request's start.
+    ///
+    /// Do not wait here for a catch-up permit: the caller may be the one who has to read another
+    /// stream to free it. Return a stream that waits, or [`Error::Overloaded`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::KeyMismatch`] unless one range holds the span, and [`Error::BelowGcThreshold`] if
+    /// the history is gone. Any error may instead be the stream's first item.
+    fn open(&self, request: &StreamRequest) -> Result<EventStream, Error>;
+
+    /// Reads the first page of the rows that are live in a span at a timestamp. The span may cross
+    /// ranges, and the page may stop at a range's end.
+    ///
+    /// The read must be repeatable: once it returns, nothing more may commit in the page at or
+    /// below the timestamp. Such a write would be in neither the scan nor the stream after it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BelowGcThreshold`] if the history is gone. [`Error::Overloaded`] asks for a later
+    /// attempt, for example while an intent is in the way.
+    fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error>;
+}
+
+impl<S: Source + ?Sized> Source for Arc<S> {
+    fn now(&self) -> Timestamp {
+        (**self).now()
+    }
+
+    fn boundaries(&self, span: &Span) -> Result<Vec<Bytes>, Error> {
+        (**self).boundaries(span)
+    }
+
+    fn refresh(&self, span: &Span) {
+        (**self).refresh(span);
+    }
+
+    fn open(&self, request: &StreamRequest) -> Result<EventStream, Error> {
+        (**self).open(request)
+    }
+
+    fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error> {
+        (**self).scan(request)
+    }
+}
+
+/// The argument of [`Source::open`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamRequest {
+    /// The keys to watch.
+    pub span: Span,
+    /// Changes above this timestamp are wanted. A feed never passes zero.
+    pub start: Timestamp,
+    /// Whether previous values are wanted.
+    pub diff: bool,
+}
+
+impl StreamRequest {
+    /// A request from its parts.
+    pub fn new(span: Span, start: Timestamp, diff: bool) -> Self {
+        Self { span, start, diff }
+    }
+}
+
+/// The argument of [`Source::scan`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScanRequest {
+    /// The keys to read.
+    pub span: Span,
+    /// The time to read at. Versions at exactly this time are visible.
+    pub timestamp: Timestamp,
+    /// About how many bytes of keys and values to return. One row may exceed it.
+    pub max_bytes: usize,
+}
+
+impl ScanRequest {
+    /// A request from its parts.
+    pub fn new(span: Span, timestamp: Timestamp, max_bytes: usize) -> Self {
+        Self {
+            span,
+            timestamp,
+            max_bytes,
+        }
+    }
+}
+
+/// The answer of [`Source::scan`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ScanPage {
+    /// Every live row from the span's start up to `resume`, in any order.
+    pub rows: Vec<Row>,
+    /// The first key not read, which is above the span's start. `None` if all were read.
+    pub resume: Option<Bytes>,
+}
+
+/// A live row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// The key.
+    pub key: Bytes,
+    /// The value.
+    pub value: Bytes,
+    /// When this version was written.
+    pub timestamp: Timestamp,
+}
