@@ -1,0 +1,33 @@
+//! The scheduler's contract, tested through its public API.
+//!
+//! Tests on real threads run under a watchdog on pools of one worker, two, and more workers than
+//! CPUs. They count runs and drops, and never assert that something was fast. Tests that need the
+//! process to themselves are in `tests/scheduler_*.rs`.
+
+mod support;
+
+mod blocking_lane;
+mod builder;
+mod delivery;
+mod fairness;
+mod group_commit;
+mod ids;
+mod mailbox;
+mod mailbox_waiting;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod panics;
+#[cfg(target_os = "linux")]
+mod pinning;
+mod priority;
+mod reentrancy;
+mod requests;
+mod shutdown;
+mod stalls;
+mod stealing;
+mod step_mode;
+mod stop;
+mod stress;
+mod ticks;
+mod timers;
+mod wakers;
