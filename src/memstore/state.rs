@@ -37,6 +37,8 @@ pub(super) struct State {
     pub(super) txns: BTreeMap<TxnId, Record>,
     pub(super) closed: Timestamp,
     pub(super) stats: Stats,
+    /// The spans that have been cleared since the GC threshold, and when.
+    rewrites: Vec<(Span, Timestamp)>,
     /// New values and intents go above this: it is closed, collected or has been read at.
     floor: Timestamp,
     last_txn: u128,
@@ -69,6 +71,7 @@ impl State {
             txns: BTreeMap::new(),
             closed: Timestamp::ZERO,
             stats: Stats::default(),
+            rewrites: Vec::new(),
             floor: Timestamp::ZERO,
             last_txn: 0,
             clock,
@@ -89,6 +92,7 @@ impl State {
         self.clock.refuse_future(threshold)?;
         self.floor = self.floor.max(threshold);
         self.data.collect_garbage(threshold);
+        self.rewrites.retain(|(_, cleared)| *cleared > threshold);
         Ok(())
     }
 
@@ -200,6 +204,12 @@ impl State {
             range.feed(|feed| feed.disconnect(span.clone(), rangefeed::Error::HistoryRewritten));
         }
         self.data.clear(span);
+        self.rewrites.push((span.clone(), self.clock.tick()));
+    }
+
+    pub(super) fn is_rewritten_above(&self, span: &Span, start: Timestamp) -> bool {
+        let mut rewrites = self.rewrites.iter();
+        rewrites.any(|(rewritten, cleared)| *cleared > start && rewritten.overlaps(span))
     }
 
     pub(super) fn begin(&mut self) -> TxnId {

@@ -325,7 +325,8 @@ impl MemStore {
     }
 
     /// Erases all committed versions in `span`, as if they had never been written. Subscriptions
-    /// that overlap it end with [`rangefeed::Error::HistoryRewritten`].
+    /// that overlap it end with [`rangefeed::Error::HistoryRewritten`], and so does any attempt to
+    /// start one from before this call.
     pub fn clear_range(&self, span: &Span) {
         self.lock().clear_range(span);
     }

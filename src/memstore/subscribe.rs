@@ -42,7 +42,8 @@ impl MemStore {
     ///
     /// - [`Error::KeyMismatch`] if the span leaves its range, and [`Error::RangeNotFound`] if it
     ///   is outside the keyspace.
-    /// - [`Error::BelowGcThreshold`] if history above the start has been collected.
+    /// - [`Error::BelowGcThreshold`] if history above the start has been collected, and
+    ///   [`Error::HistoryRewritten`] if part of the span has been cleared since the start.
     /// - [`Error::Overloaded`] if the limit on catch-up scans is reached. This call does not wait,
     ///   as it may be the caller who has to read those scans.
     /// - Any error of starting a processor, such as a scheduler that is shutting down.
@@ -64,6 +65,13 @@ impl MemStore {
         catch_up: Option<(Timestamp, CatchUpPermit)>,
     ) -> Result<Subscription, Error> {
         let mut state = self.lock();
+        // A subscriber that was between two streams at the time must not miss the news.
+        if let Some((start, _)) = &catch_up
+            && !start.is_zero()
+            && state.is_rewritten_above(&span, *start)
+        {
+            return Err(Error::HistoryRewritten);
+        }
         let State {
             ranges,
             data,
