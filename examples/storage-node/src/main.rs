@@ -1,1 +1,82 @@
-fn main() {}
+//! The `turnwheel-node` command.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use futures_util::future::Either;
+use tokio::signal::unix::{SignalKind, signal};
+use turnwheel_node::{Config, Node, load};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A small replicated key-value node, built on turnwheel
+#[derive(Parser)]
+#[command(name = "turnwheel-node", version)]
+enum Command {
+    /// Run a node until SIGTERM or SIGINT. It has no authentication and no encryption
+    Serve(Config),
+    /// Start a temporary cluster on loopback and measure writes to it
+    Load(load::WriteOptions),
+    /// Start a temporary cluster on loopback and measure its CPU and memory at rest
+    Idle(load::IdleOptions),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // One thread serves the sockets, and a few read the store. Ranges run on turnwheel's workers.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(8)
+        .enable_all()
+        .build();
+    match runtime
+        .map_err(Into::into)
+        .and_then(|it| it.block_on(run(command)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("turnwheel-node: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let measurement = match command {
+        Command::Serve(config) => return serve(&config, stopped).await,
+        Command::Load(options) => Either::Left(load::measure_writes(options)),
+        Command::Idle(options) => Either::Right(load::measure_idle(options)),
+    };
+    // Dropping a measurement kills its nodes and removes their directories.
+    tokio::select! {
+        result = measurement => result,
+        () = stopped => anyhow::bail!("interrupted"),
+    }
+}
+
+async fn serve(config: &Config, stopped: impl Future<Output = ()>) -> anyhow::Result<()> {
+    // A node must not go on without its disk thread or a connection's task.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+    let node = Node::start(config, None).await?;
+    let (id, address) = (config.id, node.http_address());
+    let _ = writeln!(
+        std::io::stdout(),
+        "node {id} serves http://{address} with no authentication"
+    );
+    stopped.await;
+    node.shutdown().await;
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! The HTTP server: connections, routes and errors.
+
+mod feed;
+mod kv;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::feeds::Feeds;
+use crate::host::Host;
+use crate::metrics;
+use crate::ranges::MAX_KEY_BYTES;
+
+const MAX_CONNECTIONS: usize = 4096;
+/// A connection's read buffer, which also limits a request's head.
+const MAX_BUFFER_BYTES: usize = 128 << 10;
+/// For all requests in progress. See `kv::admit`.
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+const MAX_FEEDS: usize = 256;
+/// How long a shutdown waits for requests in progress.
+const GRACE: Duration = Duration::from_secs(3);
+
+const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
+    content-type: application/json\r\nretry-after: 1\r\nconnection: close\r\n\r\n\
+    {\"error\":\"overloaded: too many connections\"}\n";
+
+struct App {
+    host: Arc<Host>,
+    feeds: Feeds,
+    request_bytes: Arc<Semaphore>,
+    feed_slots: Arc<Semaphore>,
+    stopping: watch::Receiver<bool>,
+}
+
+impl App {
+    fn unavailable(&self, cause: &str) -> Refusal {
+        self.host.counters.requests_refused.fetch_add(1, Relaxed);
+        Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into())
+    }
+
+    async fn stopped(&self) {
+        let _ = self.stopping.clone().wait_for(|&stopping| stopping).await;
+    }
+}
+
+/// An error status and its cause, sent as `{"error": CAUSE}`.
+struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn bad_request(cause: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let retry = (self.0 == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (self.0, retry, json_response(&json!({ "error": self.1 }))).into_response()
+    }
+}
+
+fn json_response(body: &serde_json::Value) -> Response {
+    ([(CONTENT_TYPE, "application/json")], format!("{body}\n")).into_response()
+}
+
+/// Decodes a key, or another part of a URL, which `name` names in errors.
+fn percent_decode(name: &str, text: &str) -> Result<Bytes, Refusal> {
+    let is_escape = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 2;
+    if !text.split('%').skip(1).all(is_escape) {
+        let cause = format!("{name} has a % that two hex digits do not follow");
+        return Err(Refusal::bad_request(cause));
+    }
+    let bytes: Vec<u8> = percent_encoding::percent_decode_str(text).collect();
+    if bytes.len() > MAX_KEY_BYTES {
+        let cause = format!("{name} is too long: the limit is {MAX_KEY_BYTES} bytes");
+        return Err(Refusal(StatusCode::URI_TOO_LONG, cause));
+    }
+    Ok(bytes.into())
+}
+
+fn router(app: Arc<App>) -> Router {
+    let keys = get(kv::get).put(kv::put).delete(kv::delete);
+    let metrics = async |State(app): State<Arc<App>>| {
+        let content_type = [(CONTENT_TYPE, "text/plain; version=0.0.4")];
+        (content_type, metrics::render(&app.host))
+    };
+    Router::new()
+        .route("/kv/", keys.clone())
+        .route("/kv/{*key}", keys)
+        .route("/feed", get(feed::get))
+        .route("/metrics", get(metrics))
+        .method_not_allowed_fallback(async || {
+            let cause = "wrong method: keys take GET, PUT and DELETE, and the rest only GET";
+            Refusal(StatusCode::METHOD_NOT_ALLOWED, cause.into())
+        })
+        .fallback(async || {
+            let cause = "unknown path: there are /kv/KEY, /feed and /metrics";
+            Refusal(StatusCode::NOT_FOUND, cause.into())
+        })
+        .with_state(app)
+}
+
+pub(crate) struct Server {
+    pub address: SocketAddr,
+    stop: watch::Sender<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    pub fn start(listener: TcpListener, host: Arc<Host>, feeds: Feeds) -> std::io::Result<Self> {
+        let (stop, stopping) = watch::channel(false);
+        let app = Arc::new(App {
+            host,
+            feeds,
+            request_bytes: Arc::new(Semaphore::new(MAX_REQUEST_BYTES)),
+            feed_slots: Arc::new(Semaphore::new(MAX_FEEDS)),
+            stopping,
+        });
+        Ok(Self {
+            address: listener.local_addr()?,
+            stop,
+            task: tokio::spawn(accept_until_stopped(listener, app)),
+        })
+    }
+
+    pub async fn shutdown(self) {
+        self.stop.send_replace(true);
+        let _ = self.task.await;
+    }
+}
+
+/// Not `axum::serve`, which limits neither connections nor their buffers.
+async fn accept_until_stopped(listener: TcpListener, app: Arc<App>) {
+    let router = router(Arc::clone(&app));
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            Some(_) = connections.join_next() => continue,
+            () = app.stopped() => break,
+        };
+        match accepted {
+            Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => {
+                connections.spawn(serve(stream, router.clone(), Arc::clone(&app)));
+            }
+            Ok((mut stream, _)) => {
+                app.host.counters.requests_refused.fetch_add(1, Relaxed);
+                // A new socket has room for this, so it does not wait for the client.
+                let _ = stream.write_all(TOO_MANY_CONNECTIONS).await;
+                let _ = stream.shutdown().await;
+            }
+            // Most likely out of file descriptors, until a connection closes.
+            Err(_) => sleep(Duration::from_millis(50)).await,
+        }
+    }
+    drop(listener);
+    let finished = async { while connections.join_next().await.is_some() {} };
+    let _ = timeout(GRACE, finished).await;
+    connections.shutdown().await;
+}
+
+async fn serve(stream: TcpStream, router: Router, app: Arc<App>) {
+    let _ = stream.set_nodelay(true);
+    let connection = http1::Builder::new()
+        // With a timer, hyper closes a connection that sends no request for 30 seconds.
+        .timer(TokioTimer::new())
+        .max_buf_size(MAX_BUFFER_BYTES)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    let mut connection = pin!(connection);
+    tokio::select! {
+        _ = &mut connection => return,
+        () = app.stopped() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}

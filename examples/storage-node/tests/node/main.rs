@@ -1,0 +1,10 @@
+//! The node as its clients and its operator see it.
+
+mod api;
+mod crashes;
+mod directory;
+mod feeds;
+#[path = "../../../../tests/oracle/mod.rs"]
+mod oracle;
+mod overload;
+mod support;
