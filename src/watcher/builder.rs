@@ -2,9 +2,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::buffer::Buffer;
-use super::{Batch, BoxError, Decoder, Error, Update, Watcher};
+use super::{Batch, BoxError, Decoder, Error, RetryCallback, Update, Watcher};
 use crate::feed::{self, Change, Running, running};
-use crate::kv::{HostError, Timestamp};
+use crate::kv::{HostError, Span, Timestamp};
+use crate::rangefeed;
 
 /// Sets up a [`Watcher`]. It comes from [`Watcher::builder`].
 #[must_use]
@@ -13,6 +14,7 @@ pub struct Builder<U> {
     feeds: Vec<(feed::Builder, Decoder<U>)>,
     capacity: usize,
     empty_batch_interval: Duration,
+    on_retry: RetryCallback,
 }
 
 impl<U: Update> Builder<U> {
@@ -22,6 +24,7 @@ impl<U: Update> Builder<U> {
             feeds: Vec::new(),
             capacity: 1 << 20,
             empty_batch_interval: Duration::from_secs(30),
+            on_retry: Box::new(|_, _| {}),
         }
     }
 
@@ -49,6 +52,12 @@ impl<U: Update> Builder<U> {
     /// The least time between two empty batches. The default is 30 s.
     pub fn empty_batch_interval(mut self, interval: Duration) -> Self {
         self.empty_batch_interval = interval;
+        self
+    }
+
+    /// Gets each failure that a feed recovers from by itself, while the watcher is polled.
+    pub fn on_retry(mut self, f: impl FnMut(Span, rangefeed::Error) + Send + 'static) -> Self {
+        self.on_retry = Box::new(f);
         self
     }
 
@@ -84,6 +93,7 @@ impl<U: Update> Builder<U> {
             buffer: Buffer::new(self.capacity, self.start),
             empty_batch_interval: self.empty_batch_interval,
             last_empty_batch: None,
+            on_retry: self.on_retry,
             failure: None,
         })
     }

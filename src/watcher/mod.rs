@@ -16,8 +16,8 @@ pub use error::Error;
 
 use crate::feed::running::{Pollable, recv_timeout};
 use crate::feed::{Change, Client, Item};
-use crate::kv::{HostError, Timestamp};
-use crate::rangefeed::Event;
+use crate::kv::{HostError, Span, Timestamp};
+use crate::rangefeed::{self, Event};
 use buffer::Buffer;
 
 /// How many items one poll may take from the feeds without yielding a batch.
@@ -27,6 +27,7 @@ const ITEMS_PER_POLL: usize = 4096;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 type Decoder<U> = Box<dyn FnMut(&Change) -> Result<Vec<U>, BoxError> + Send>;
+type RetryCallback = Box<dyn FnMut(Span, rangefeed::Error) + Send>;
 
 /// News about one target.
 pub trait Update: Sized {
@@ -100,6 +101,7 @@ pub struct Watcher<U> {
     buffer: Buffer<U>,
     empty_batch_interval: Duration,
     last_empty_batch: Option<Instant>,
+    on_retry: RetryCallback,
     failure: Option<Error>,
 }
 
@@ -195,7 +197,8 @@ impl<U: Update> Watcher<U> {
                     self.decode(feed, change)?;
                 }
             }
-            Item::Scanned { .. } | Item::ScanDone | Item::Retry { .. } => {}
+            Item::Retry { span, cause } => (self.on_retry)(span, cause),
+            Item::Scanned { .. } | Item::ScanDone => {}
         }
         Ok(None)
     }

@@ -189,7 +189,8 @@ impl Client {
         }
     }
 
-    /// How far the items yielded so far have resolved each watched span.
+    /// How far the items yielded so far have resolved each watched span. It begins at the start,
+    /// even while the initial scan is still to come.
     pub fn frontier(&self) -> &Frontier {
         &self.frontier
     }
