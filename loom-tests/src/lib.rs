@@ -1,1 +1,16 @@
-//! Loom models of the scheduler.
+//! loom models of the scheduler. This crate compiles the library's own source files against
+//! loom's primitives, at tiny capacities; it holds no copy of any algorithm.
+//!
+//! `plant_bugs.py` shows that the models can fail.
+
+#![cfg(test)]
+
+// The models use only the protocols, not the whole API.
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/scheduler/mod.rs"]
+mod scheduler;
+
+mod harness;
+mod models;
+
+const _: () = assert!(cfg!(turnwheel_loom), "the models would check std's atomics");

@@ -7,7 +7,7 @@
 //! | `worker` | Choosing the next processor and running it |
 //! | `pool` | Driving the workers, on threads or step by step |
 
-mod clock;
+pub(crate) mod clock;
 mod config;
 mod context;
 mod error;
@@ -25,7 +25,7 @@ mod reservation;
 pub(crate) mod services;
 mod shared;
 pub(crate) mod sync;
-mod wait;
+pub(crate) mod wait;
 pub(crate) mod worker;
 
 pub use context::Context;

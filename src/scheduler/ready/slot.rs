@@ -249,11 +249,10 @@ struct VTable {
 
 impl<P: Processor> Boxed<P> {
     const VTABLE: &'static VTable = &VTable {
-        // SAFETY: the contract of `VTable`; `repr(C)` puts the header first.
         run: |header, events, cx| {
-            unsafe { header.cast::<Self>().as_mut() }
-                .processor
-                .run(events, cx)
+            // SAFETY: the contract of `VTable`; `repr(C)` puts the header first.
+            let boxed = unsafe { header.cast::<Self>().as_mut() };
+            boxed.processor.run(events, cx)
         },
         // SAFETY: as above.
         as_any: |header| unsafe { &raw mut (*header.cast::<Self>().as_ptr()).processor },

@@ -1,0 +1,7 @@
+//! Switches the scheduler's `sync` module to loom, for this crate alone.
+
+fn main() {
+    println!("cargo::rustc-cfg=turnwheel_loom");
+    println!("cargo::rustc-check-cfg=cfg(feature, values(\"metrics\"))");
+    println!("cargo::rerun-if-changed=build.rs");
+}

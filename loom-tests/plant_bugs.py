@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Shows that the loom models can fail: plants one bug at a time in a copy of the scheduler, and
+demands that the model named for it passes without the bug and fails with it.
+
+Usage: plant_bugs.py [WORD...]   (only the bugs whose names contain a word)
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "planted"
+SECONDS_PER_MODEL = 300
+
+
+class Bug(NamedTuple):
+    name: str
+    model: str
+    file: str  # under src/scheduler
+    right: str
+    wrong: str
+
+
+BUGS = [
+    Bug(
+        "a skipped write",
+        "post::flag_already_set",
+        "ready/state.rs",
+        "// Release pairs with the Acquire in `take`",
+        "if next == word { return Posted::Merged; }\n//",
+    ),
+    Bug(
+        "a relaxed post",
+        "post::flag_already_set",
+        "ready/state.rs",
+        "(word, next, Ordering::AcqRel,",
+        "(word, next, Ordering::Acquire,",
+    ),
+    Bug(
+        "a missing fence",
+        "sleep::sleep_and_wake",
+        "ready/sleep.rs",
+        "fence(Ordering::SeqCst);\n        let idle",
+        "let idle",
+    ),
+    Bug(
+        "no second look before sleeping",
+        "sleep::sleep_and_wake",
+        "worker/idle.rs",
+        "shared.is_finished() || ready.find_work().is_some()",
+        "shared.is_finished()",
+    ),
+    Bug(
+        "the generation checked outside the CAS",
+        "lifecycle::stale_id",
+        "ready/state.rs",
+        "Err(actual) => word = actual,",
+        "Err(actual) => return self.post(Snapshot(actual).generation(), post),",
+    ),
+    Bug(
+        "shutdown by draining queues",
+        "lifecycle::shutdown_with_a_post_in_flight",
+        "ready/registry.rs",
+        "self.post_to_all(Events::STOPPED);",
+        # Stops the idle processors, and trusts the queues to hold all the others.
+        """let idle = self.table.iter().filter(|(_, slot)| slot.snapshot().is_idle());
+        let mut ids: Vec<_> = idle.map(|(at, slot)| self.id(at, slot.snapshot().generation())).collect();
+        let queued: Vec<_> = std::iter::from_fn(|| self.pop(0)).collect();
+        for turn in queued {
+            ids.push(self.id(turn.index(), turn.slot().snapshot().generation()));
+            self.enqueue_and_wake(turn, false, None);
+        }
+        self.post_many(&ids, Post::events(Events::STOPPED));""",
+    ),
+    Bug(
+        "going idle without a CAS",
+        "post::two_posts_reach_a_run_once_each",
+        "ready/state.rs",
+        "let idle = quiet & !SCHEDULED;",
+        """let idle = quiet & !SCHEDULED;
+        if self.0.load(Ordering::Acquire) == quiet {
+            self.0.swap(idle, Ordering::Release);
+            return Finished::Idle;
+        }""",
+    ),
+    Bug(
+        "a tail hint past the seal",
+        "queue::a_producer_follows_two_growths",
+        "ready/queue.rs",
+        "if index != SEAL {",
+        "if true {",
+    ),
+    Bug(
+        "a searcher that wakes no successor",
+        "sleep::a_blocked_run_strands_no_bulk_post",
+        "worker/mod.rs",
+        "self.pay_wake(shared);",
+        "",
+    ),
+    Bug(
+        "a sweep that passes a running processor",
+        "broadcast::a_sweep_reminds_a_processor_that_another_worker_holds",
+        "ready/state.rs",
+        "Self(RECHECK);",
+        "Self(0);",
+    ),
+]
+
+# Lets a planted bug ask what the shipped code never needs to.
+EXTRA = "\nimpl Snapshot { pub(crate) fn is_idle(self) -> bool { self.0 & SCHEDULED == 0 } }\n"
+
+
+def copy_sources() -> None:
+    """A workspace of loom-tests alone, with fresh times so that cargo builds it again."""
+    for folder in ("src/scheduler", "loom-tests"):
+        shutil.rmtree(WORK / folder, ignore_errors=True)
+        shutil.copytree(ROOT / folder, WORK / folder, copy_function=shutil.copy)
+    shutil.copy(ROOT / "Cargo.lock", WORK)
+    manifest = (ROOT / "Cargo.toml").read_text()
+    settings = manifest[manifest.index("[workspace.package]") : manifest.index("[lints]")]
+    profile = "[profile.dev]\ndebug = false\n[profile.dev.package.loom]\nopt-level = 3\n"
+    members = '[workspace]\nmembers = ["loom-tests"]\nresolver = "3"\n'
+    (WORK / "Cargo.toml").write_text(members + settings + profile)
+    with open(WORK / "src/scheduler/ready/state.rs", "a") as state:
+        state.write(EXTRA)
+
+
+def cargo_test(*arguments: str) -> subprocess.CompletedProcess:
+    command = ["cargo", "test", "--target-dir", str(WORK / "target"), "--lib", *arguments]
+    return subprocess.run(command, cwd=WORK, capture_output=True, text=True, timeout=SECONDS_PER_MODEL)
+
+
+def passes(model: str) -> bool:
+    build = cargo_test("--no-run")
+    if build.returncode != 0:
+        sys.exit(f"the copy does not compile:\n{build.stderr}")
+    run = cargo_test("--", "--exact", f"models::{model}")
+    if "running 1 test" not in run.stdout:
+        sys.exit(f"there is no model {model}")
+    return run.returncode == 0
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    bugs = [bug for bug in BUGS if not words or any(word in bug.name for word in words)]
+    if not bugs:
+        sys.exit(f"no bug's name contains any of {words}")
+    copy_sources()
+    for model in sorted({bug.model for bug in bugs}):
+        if not passes(model):
+            sys.exit(f"{model} fails with no bug planted")
+    missed = 0
+    for bug in bugs:
+        path = WORK / "src/scheduler" / bug.file
+        source = path.read_text()
+        if source.count(bug.right) != 1:
+            sys.exit(f"cannot plant {bug.name}: {bug.file} must hold {bug.right!r} once")
+        path.write_text(source.replace(bug.right, bug.wrong))
+        is_caught = not passes(bug.model)
+        path.write_text(source)
+        missed += not is_caught
+        print(f"{'caught' if is_caught else 'MISSED'}  {bug.name}  ({bug.model})", flush=True)
+    print(f"{len(bugs) - missed} of {len(bugs)} planted bugs failed their model")
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+mod broadcast;
+mod lifecycle;
+mod post;
+mod queue;
+mod reply;
+mod sleep;
+mod stealing;

@@ -1,0 +1,121 @@
+//! The ready queue on its own.
+
+use std::sync::Arc;
+
+use crate::harness::{explore, spawn};
+use crate::scheduler::ready::queue::Queue;
+
+fn pop(queue: &Queue) -> Option<u32> {
+    queue.pop().map(|popped| popped.index)
+}
+
+fn pop_all(queue: &Queue) -> Vec<u32> {
+    std::iter::from_fn(|| pop(queue)).collect()
+}
+
+fn pusher(queue: &Arc<Queue>, index: u32) -> loom::thread::JoinHandle<()> {
+    let queue = Arc::clone(queue);
+    spawn(move || assert!(queue.push(index, None)))
+}
+
+#[test]
+fn producers_and_a_consumer_keep_each_producers_order() {
+    explore(3, &[vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
+        let queue = Arc::new(Queue::with_room(3));
+        let other = pusher(&queue, 3);
+        let reader = Arc::clone(&queue);
+        let consumer = spawn(move || pop_all(&reader));
+        queue.push(1, None);
+        queue.push(2, None);
+        other.join().unwrap();
+        let mut popped = consumer.join().unwrap();
+        popped.extend(pop_all(&queue));
+        popped
+    });
+}
+
+/// Wherever the other producer is descheduled, this one's entry can be popped at once.
+#[test]
+fn a_producer_in_mid_push_hides_nothing() {
+    explore(4, &[false, true], || {
+        let queue = Arc::new(Queue::with_room(3));
+        let other = pusher(&queue, 2);
+        queue.push(1, None);
+        let popped = pop_all(&queue);
+        assert!(popped.contains(&1));
+        other.join().unwrap();
+        assert_eq!(popped.len() + pop_all(&queue).len(), 2);
+        popped.contains(&2)
+    });
+}
+
+/// The slow producer's tail hint may land more than a lap late.
+#[test]
+fn laps_pass_under_a_slow_producer() {
+    explore(2, &[()], || {
+        let queue = Arc::new(Queue::with_room(3));
+        let other = pusher(&queue, 9);
+        let mut popped = Vec::new();
+        for index in 0..6 {
+            queue.push(index, None);
+            popped.extend(pop_all(&queue));
+        }
+        other.join().unwrap();
+        queue.push(6, None);
+        popped.extend(pop_all(&queue));
+        assert_eq!(popped.len(), 8);
+        popped.retain(|&index| index != 9);
+        assert_eq!(popped, [0, 1, 2, 3, 4, 5, 6]);
+    });
+}
+
+/// The slow consumer's cell may be filled again before its CAS.
+#[test]
+fn two_consumers_never_share_an_entry() {
+    explore(4, &[None, Some(0), Some(1), Some(2)], || {
+        let queue = Arc::new(Queue::with_room(1));
+        queue.push(0, None);
+        let reader = Arc::clone(&queue);
+        let thief = spawn(move || pop(&reader));
+        let mut popped = pop_all(&queue);
+        for index in 1..3 {
+            queue.push(index, None);
+            popped.extend(pop_all(&queue));
+        }
+        let stolen = thief.join().unwrap();
+        popped.extend(stolen);
+        popped.sort_unstable();
+        assert_eq!(popped, [0, 1, 2]);
+        stolen
+    });
+}
+
+#[test]
+fn growth_loses_and_reorders_nothing() {
+    explore(3, &[vec![1, 2, 3], vec![1, 3, 2]], || {
+        let queue = Arc::new(Queue::with_room(3));
+        queue.push(1, None);
+        let other = pusher(&queue, 3);
+        let reader = Arc::clone(&queue);
+        let consumer = spawn(move || pop_all(&reader));
+        queue.reserve(4);
+        queue.push(2, None);
+        other.join().unwrap();
+        let mut popped = consumer.join().unwrap();
+        popped.extend(pop_all(&queue));
+        popped
+    });
+}
+
+#[test]
+fn a_producer_follows_two_growths() {
+    explore(4, &[vec![1, 2], vec![2, 1]], || {
+        let queue = Arc::new(Queue::with_room(1));
+        let other = pusher(&queue, 2);
+        queue.reserve(2);
+        queue.push(1, None);
+        queue.reserve(4);
+        other.join().unwrap();
+        pop_all(&queue)
+    });
+}

@@ -1,0 +1,101 @@
+//! Requests and their replies.
+
+use std::pin::pin;
+
+use crate::harness::*;
+use crate::scheduler::services::reply::promise;
+use crate::scheduler::wait::block_on;
+use crate::scheduler::{Context, Error, Events, Processor, ProcessorOptions};
+
+struct Counter(loom::cell::Cell<u32>);
+
+impl Processor for Counter {
+    fn run(&mut self, _: Events, _: &mut Context<'_>) -> Events {
+        Events::empty()
+    }
+}
+
+fn counter() -> Counter {
+    Counter(loom::cell::Cell::new(0))
+}
+
+fn increment(counter: &mut Counter, _: &mut Context<'_>) -> u32 {
+    counter.0.set(counter.0.get() + 1);
+    counter.0.get()
+}
+
+#[test]
+fn a_reply_wakes_its_waiter() {
+    explore(5, &[7], || {
+        let (mut promise, reply) = promise(false);
+        let sender = spawn(move || promise.send(Ok(7)));
+        let result = reply.wait().unwrap();
+        sender.join().unwrap();
+        result
+    });
+}
+
+#[test]
+fn a_dropped_promise_wakes_its_waiter() {
+    explore(5, &[()], || {
+        let (promise, reply) = promise::<u32>(false);
+        let sender = spawn(move || drop(promise));
+        assert_eq!(reply.wait(), Err(Error::Panicked));
+        sender.join().unwrap();
+    });
+}
+
+/// The second request arrives before, during or after the turn that serves the first.
+#[test]
+fn requests_run_in_order_with_no_further_traffic() {
+    explore(3, &[(1, 2)], || {
+        let (handle, [worker]) = scheduler();
+        let id = handle.register(counter()).unwrap();
+        let worker = start(&handle, worker);
+        let replies = [(); 2].map(|()| handle.request(id, increment).unwrap());
+        let [first, second] = replies.map(|reply| block_on(pin!(reply), None).unwrap().unwrap());
+        shut_down(&handle);
+        worker.join().unwrap();
+        (first, second)
+    });
+}
+
+#[test]
+fn a_request_accepted_before_a_stop_returns_its_result() {
+    explore(4, &[false, true], || {
+        let (handle, [mut worker]) = scheduler();
+        let id = handle.register(counter()).unwrap();
+        let other = handle.clone();
+        let stopper = spawn(move || {
+            other.stop(id).unwrap();
+            drain(&other, &mut worker);
+            worker
+        });
+        let request = handle.request(id, increment);
+        drain(&handle, &mut stopper.join().unwrap());
+        let was_accepted = request.is_ok();
+        match request {
+            Ok(mut reply) => assert_eq!(reply.try_take(), Some(Ok(1))),
+            Err(error) => assert_eq!(error, Error::Gone),
+        }
+        was_accepted
+    });
+}
+
+#[test]
+fn a_request_that_can_never_run_gets_an_error() {
+    explore(4, &[false, true], || {
+        let (handle, [_worker]) = scheduler();
+        let reservation = handle.reserve(ProcessorOptions::new()).unwrap();
+        let id = reservation.id();
+        let dropper = spawn(move || drop(reservation));
+        let request = handle.request(id, increment);
+        let was_accepted = request.is_ok();
+        assert_eq!(
+            request.and_then(|reply| block_on(pin!(reply), None).unwrap()),
+            Err(Error::Gone)
+        );
+        dropper.join().unwrap();
+        was_accepted
+    });
+}

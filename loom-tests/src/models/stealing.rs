@@ -1,0 +1,89 @@
+//! Two workers and one shard's work.
+
+use crate::harness::*;
+use crate::scheduler::{Context, Events, ProcessorOptions};
+
+const A: Events = Events::USER_0;
+
+#[test]
+fn a_thief_and_the_owner_run_each_processor_once() {
+    explore(3, &[0, 1, 2], || {
+        let (handle, [mut owner, thief]) = scheduler();
+        let log = Log::new();
+        for number in 0..2 {
+            let runs = log.clone();
+            let processor = move |_: Events, cx: &mut Context<'_>| {
+                runs.push((number, cx.worker()));
+                Events::empty()
+            };
+            let id = handle
+                .register_with(ProcessorOptions::new().shard(0), processor)
+                .unwrap();
+            handle.schedule(id, A).unwrap();
+        }
+
+        let thief = start_draining(&handle, thief);
+        drain(&handle, &mut owner);
+        thief.join().unwrap();
+
+        let mut runs = log.entries();
+        runs.sort_unstable();
+        assert!(matches!(runs[..], [(0, _), (1, _)]), "{runs:?}");
+        finish(&handle, owner);
+        runs[0].1 + runs[1].1
+    });
+}
+
+/// The recorder's cell fails the model unless the first run happens before the second.
+#[test]
+fn runs_on_different_workers_are_ordered() {
+    explore(3, &[1, 2], || {
+        let (handle, [mut first, second]) = scheduler();
+        let (processor, log) = recorder();
+        let id = handle.register(processor).unwrap();
+        handle.schedule(id, A).unwrap();
+
+        let second = start_draining(&handle, second);
+        handle.schedule(id, A).unwrap();
+        drain(&handle, &mut first);
+        second.join().unwrap();
+
+        let runs = log.entries().len();
+        finish(&handle, first);
+        runs
+    });
+}
+
+/// The guest quota is one here, so the second wake-up may have to go home.
+#[test]
+fn guests_beyond_the_quota_go_home() {
+    explore(2, &[()], || {
+        let (handle, workers) = scheduler();
+        let (guests, logs): (Vec<_>, Vec<_>) = (0..3)
+            .map(|_| {
+                let (processor, log) = recorder();
+                (
+                    handle
+                        .register_with(ProcessorOptions::new().shard(1), processor)
+                        .unwrap(),
+                    log,
+                )
+            })
+            .unzip();
+        let inviter = move |_: Events, cx: &mut Context<'_>| {
+            for &guest in &guests {
+                let _ = cx.schedule(guest, A);
+            }
+            Events::empty()
+        };
+        let id = handle
+            .register_with(ProcessorOptions::new().shard(0), inviter)
+            .unwrap();
+        handle.schedule(id, A).unwrap();
+
+        let host = race(&handle, workers, 2, |host| _ = host.simulate(&handle));
+
+        assert!(logs.iter().all(|log| log.entries() == [A]));
+        finish(&handle, host);
+    });
+}
