@@ -18,3 +18,7 @@ pub mod memstore;
 pub mod rangefeed;
 #[cfg(feature = "watcher")]
 pub mod watcher;
+
+#[cfg(all(doctest, feature = "changefeed", feature = "memstore"))]
+#[doc = include_str!("../docs/changefeed.md")]
+struct ChangefeedManual;

@@ -73,6 +73,8 @@ mod sst;
 mod state;
 mod store;
 mod subscribe;
+#[cfg(feature = "changefeed")]
+mod tables;
 mod txn;
 
 pub use batch::Batch;
@@ -81,4 +83,6 @@ pub use error::Error;
 pub use sst::decode_sst;
 pub use store::{MemStore, Page, Row, Stats};
 pub use subscribe::SubscribeOptions;
+#[cfg(feature = "changefeed")]
+pub use tables::{TableBatch, TableError, TableTxn, Tables};
 pub use txn::{Cleanup, Txn};

@@ -1,0 +1,83 @@
+//! What a host tells a changefeed about its tables.
+
+use std::task::{Context, Poll};
+
+use super::{Datum, TableId, TableVersion};
+use crate::kv::{HostError, Timestamp};
+
+/// The history of the host's tables.
+///
+/// An answer is a promise: no schema change may later appear at or below the timestamp that it
+/// covers. Until the host can promise that, it returns [`Poll::Pending`] and wakes the context's
+/// waker when it can; the feed holds back its rows and checkpoints meanwhile. A feed may abandon a
+/// pending question and ask another. An error ends the feed.
+pub trait Catalog: Send + 'static {
+    /// The version in force at `at` of the table that then had this name, if there was one.
+    fn poll_table(
+        &self,
+        cx: &mut Context<'_>,
+        name: &str,
+        at: Timestamp,
+    ) -> Poll<Result<Option<TableVersion>, HostError>>;
+
+    /// The versions of `tables` that took effect above `after`, up to `through` at least.
+    ///
+    /// Answer as far ahead as is known: the feed asks again only for a later timestamp.
+    fn poll_history(
+        &self,
+        cx: &mut Context<'_>,
+        tables: &[TableId],
+        after: Timestamp,
+        through: Timestamp,
+    ) -> Poll<Result<History, HostError>>;
+}
+
+/// The answer to [`Catalog::poll_history`].
+#[derive(Clone, Debug)]
+pub struct History {
+    pub(super) versions: Vec<TableVersion>,
+    pub(super) through: Timestamp,
+}
+
+impl History {
+    /// All the versions that were asked for, in any order, up to and including `through`.
+    pub fn new(versions: Vec<TableVersion>, through: Timestamp) -> Self {
+        Self { versions, through }
+    }
+
+    /// The versions.
+    pub fn versions(&self) -> &[TableVersion] {
+        &self.versions
+    }
+
+    /// The timestamp through which they are complete.
+    pub fn through(&self) -> Timestamp {
+        self.through
+    }
+}
+
+/// Turns the host's keys and values into rows. One key of a primary index holds one whole row.
+pub trait RowDecoder: Send + 'static {
+    /// The primary key of a row, in the order of [`TableVersion::key_columns`].
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed.
+    fn decode_key(&self, table: &TableVersion, key: &[u8]) -> Result<Vec<Datum>, HostError>;
+
+    /// What a read under `table` would return, in the order of [`TableVersion::columns`].
+    ///
+    /// The bytes may have been written under another version: fill in defaults, and leave out
+    /// dropped columns. For the `before` of a row at the very timestamp of an index swap, `key`
+    /// lies in the new index although `table` is the version with the old one.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed.
+    fn decode_row(
+        &self,
+        table: &TableVersion,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<Vec<Datum>, HostError>;
+}

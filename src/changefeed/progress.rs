@@ -1,0 +1,171 @@
+//! What a feed saves in order to resume, and where.
+//!
+//! The stored form is a header line, `turnwheel-changefeed-progress VERSION CRC32`, and a line of
+//! JSON that the checksum covers.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::files::{naming, sync_parent, write_synced};
+use crate::kv::{Bytes, Timestamp};
+
+const MAGIC: &str = "turnwheel-changefeed-progress";
+const VERSION: u32 = 1;
+
+/// Keeps one feed's progress. The bytes carry their own format version and checksum.
+pub trait ProgressStore: Send + 'static {
+    /// What was saved last, or `None` if nothing ever was.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed with [`Error::ProgressStore`].
+    fn load(&mut self) -> io::Result<Option<Vec<u8>>>;
+
+    /// Replaces what is saved, durably and atomically: a crash leaves the old bytes or the new.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed with [`Error::ProgressStore`].
+    fn save(&mut self, progress: &[u8]) -> io::Result<()>;
+}
+
+/// Progress in a file, replaced by syncing `PATH.tmp` and renaming it. Only one feed at a time may
+/// use a path.
+#[derive(Clone, Debug)]
+pub struct ProgressFile {
+    path: PathBuf,
+}
+
+impl ProgressFile {
+    /// Progress at `path`. The file need not exist, but its directory must.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+}
+
+impl ProgressStore for ProgressFile {
+    fn load(&mut self) -> io::Result<Option<Vec<u8>>> {
+        match fs::read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(naming(&self.path)),
+        }
+    }
+
+    fn save(&mut self, progress: &[u8]) -> io::Result<()> {
+        let mut draft = self.path.clone();
+        draft.as_mut_os_string().push(".tmp");
+        write_synced(&draft, progress)
+            .and_then(|()| fs::rename(&draft, &self.path))
+            .and_then(|()| sync_parent(&self.path))
+            .map_err(naming(&self.path))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Progress {
+    /// Every change at or below this is flushed, once no initial scan is left.
+    #[serde(with = "timestamp_text")]
+    pub frontier: Timestamp,
+    /// The last schema change that the feed stopped for, or zero.
+    #[serde(with = "timestamp_text")]
+    pub reported: Timestamp,
+    pub tables: Vec<TableProgress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TableProgress {
+    /// The name that the feed was given.
+    pub target: String,
+    pub shard: (u32, u32),
+    pub id: u64,
+    /// The table's name at the frontier, by which a resumed feed looks it up.
+    pub name: String,
+    pub scan: Option<ScanProgress>,
+}
+
+/// How far one scan of one table has come. It is an initial scan if `at` is the frontier, and a
+/// backfill if `at` is above it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ScanProgress {
+    #[serde(with = "timestamp_text")]
+    pub at: Timestamp,
+    /// The rows with lower keys are flushed.
+    #[serde(with = "key_text")]
+    pub next_key: Bytes,
+}
+
+impl Progress {
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        let body = serde_json::to_string(self)?;
+        let checksum = crc32fast::hash(body.as_bytes());
+        Ok(format!("{MAGIC} {VERSION} {checksum:08x}\n{body}\n").into_bytes())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        let damaged = |reason: &str| Error::ProgressDamaged {
+            reason: reason.to_owned(),
+        };
+        if bytes.is_empty() {
+            return Err(damaged("it is empty"));
+        }
+        // Lossy, so that a later version with a binary body is still recognised by its header.
+        let text = String::from_utf8_lossy(bytes);
+        let (header, body) = text.split_once('\n').unwrap_or((&text, ""));
+        let mut words = header.split_ascii_whitespace();
+        if words.next() != Some(MAGIC) {
+            return Err(damaged("it does not begin as a changefeed's progress does"));
+        }
+        match words.next().and_then(|word| word.parse().ok()) {
+            Some(VERSION) => {}
+            Some(version) => return Err(Error::ProgressVersion { version }),
+            None => return Err(damaged("it has no format version")),
+        }
+        let body = body.trim_ascii_end();
+        let checksum = format!("{:08x}", crc32fast::hash(body.as_bytes()));
+        if words.next() != Some(&checksum) {
+            return Err(damaged("its checksum does not match"));
+        }
+        let progress: Self = serde_json::from_str(body).map_err(|it| damaged(&it.to_string()))?;
+        if progress.frontier.is_zero() {
+            return Err(damaged("its frontier is zero"));
+        }
+        Ok(progress)
+    }
+}
+
+mod timestamp_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::kv::Timestamp;
+
+    pub fn serialize<S: Serializer>(timestamp: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(timestamp)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {
+        let text = String::deserialize(from)?;
+        text.parse().map_err(de::Error::custom)
+    }
+}
+
+mod key_text {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::kv::Bytes;
+
+    pub fn serialize<S: Serializer>(key: &Bytes, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64_STANDARD.encode(key))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+        let key = BASE64_STANDARD.decode(String::deserialize(from)?);
+        key.map(Bytes::from).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,186 @@
+//! The next versions of the tables that a batch alters, before they have a timestamp.
+
+use std::collections::BTreeMap;
+
+use super::batch::Alteration;
+use super::schemas::{Schemas, key_column, key_of_row, unknown_column, unknown_table};
+use super::{TableError, codec};
+use crate::changefeed::{self, Column, ColumnId, ColumnType, Datum, TableId, TableVersion};
+use crate::kv::{Span, Timestamp};
+use crate::memstore::MemStore;
+
+pub(super) struct Draft {
+    id: TableId,
+    name: String,
+    span: Span,
+    columns: Vec<Column>,
+    key: Vec<ColumnId>,
+    truncated: bool,
+    dropped: bool,
+}
+
+impl Draft {
+    fn of(version: &TableVersion) -> Self {
+        Self {
+            id: version.id(),
+            name: version.name().to_owned(),
+            span: version.span().clone(),
+            columns: version.columns().to_vec(),
+            key: version.key_columns().map(Column::id).collect(),
+            truncated: false,
+            dropped: false,
+        }
+    }
+
+    pub fn at(&self, since: Timestamp) -> Result<TableVersion, TableError> {
+        let builder = TableVersion::builder(self.id, &self.name, since, self.span.clone())
+            .key(self.key.iter().copied())
+            .truncated(self.truncated)
+            .dropped(self.dropped);
+        let columns = self.columns.iter().cloned();
+        Ok(columns
+            .fold(builder, |it, column| it.column(column))
+            .build()?)
+    }
+
+    fn column_id(&self, name: &str) -> Result<ColumnId, TableError> {
+        let column = self.columns.iter().find(|column| column.name() == name);
+        column
+            .map(Column::id)
+            .ok_or_else(|| unknown_column(&self.name, name))
+    }
+
+    fn set_key(&mut self, names: &[String]) -> Result<(), TableError> {
+        let ids = names.iter().map(|name| self.column_id(name));
+        self.key = ids.collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn add_column(
+        &mut self,
+        schemas: &mut Schemas,
+        name: String,
+        column_type: ColumnType,
+        default: Datum,
+    ) -> Result<(), TableError> {
+        if let Some(found) = default.column_type().filter(|it| *it != column_type) {
+            return Err(TableError::Invalid(changefeed::Error::InvalidTable {
+                table: self.name.clone(),
+                reason: format!("column {name:?} has type {column_type}, but its default {found}"),
+            }));
+        }
+        schemas.last_column += 1;
+        let (id, filled) = (ColumnId(schemas.last_column), default != Datum::Null);
+        let column = Column::new(id, name, column_type).filled(filled);
+        self.columns.push(column);
+        if filled {
+            schemas.defaults.insert(id, default);
+        }
+        Ok(())
+    }
+}
+
+/// Applies the alterations to copies. Only IDs are taken from `schemas`, so a failure is harmless.
+pub(super) fn draft(
+    schemas: &mut Schemas,
+    alterations: Vec<(String, Alteration)>,
+) -> Result<Vec<Draft>, TableError> {
+    let mut drafts: Vec<Draft> = Vec::new();
+    for (table, alteration) in alterations {
+        let new_name = match &alteration {
+            Alteration::Create(..) => Some(&table),
+            Alteration::Rename(name) => Some(name),
+            _ => None,
+        };
+        if let Some(name) = new_name.filter(|name| open(schemas, &mut drafts, name).is_some()) {
+            let table = name.clone();
+            return Err(TableError::TableExists { table });
+        }
+        if matches!(alteration, Alteration::Create(..)) {
+            schemas.last_table += 1;
+            drafts.push(Draft {
+                id: TableId(schemas.last_table),
+                name: table.clone(),
+                span: new_index(schemas),
+                columns: Vec::new(),
+                key: Vec::new(),
+                truncated: false,
+                dropped: false,
+            });
+        }
+        let draft = open(schemas, &mut drafts, &table).ok_or_else(|| unknown_table(&table))?;
+        alter(schemas, draft, alteration)?;
+    }
+    Ok(drafts)
+}
+
+/// The draft of the table that has this name so far in the batch.
+fn open<'a>(schemas: &Schemas, drafts: &'a mut Vec<Draft>, name: &str) -> Option<&'a mut Draft> {
+    if let Ok(version) = schemas.find(name, Timestamp::MAX)
+        && drafts.iter().all(|draft| draft.id != version.id())
+    {
+        drafts.push(Draft::of(version));
+    }
+    drafts.iter_mut().find(|it| it.name == name && !it.dropped)
+}
+
+fn new_index(schemas: &mut Schemas) -> Span {
+    schemas.last_index += 1;
+    codec::index_span(schemas.last_index)
+}
+
+fn alter(schemas: &mut Schemas, draft: &mut Draft, how: Alteration) -> Result<(), TableError> {
+    match how {
+        Alteration::Create(columns, key) => {
+            for (name, column_type) in columns {
+                draft.add_column(schemas, name, column_type, Datum::Null)?;
+            }
+            draft.set_key(&key)?;
+        }
+        Alteration::AddColumn(name, column_type, default) => {
+            draft.add_column(schemas, name, column_type, default)?;
+        }
+        Alteration::DropColumn(name) => {
+            let id = draft.column_id(&name)?;
+            if draft.key.contains(&id) {
+                return Err(key_column(&draft.name, &name));
+            }
+            draft.columns.retain(|column| column.id() != id);
+        }
+        Alteration::SwapIndex => draft.span = new_index(schemas),
+        Alteration::ChangeKey(key) => {
+            draft.set_key(&key)?;
+            draft.span = new_index(schemas);
+        }
+        Alteration::Rename(name) => draft.name = name,
+        Alteration::Truncate => (draft.span, draft.truncated) = (new_index(schemas), true),
+        Alteration::Drop => draft.dropped = true,
+    }
+    Ok(())
+}
+
+/// If `new` has another primary index, copies the table's rows there and returns the old one.
+pub(super) fn build_index(
+    store: &MemStore,
+    schemas: &Schemas,
+    new: &TableVersion,
+) -> Result<Option<Span>, TableError> {
+    let Some(old) = schemas
+        .latest(new.id())
+        .filter(|it| it.span() != new.span())
+    else {
+        return Ok(None);
+    };
+    if !new.is_truncated() {
+        let mut copies = BTreeMap::new();
+        for row in store.scan(old.span(), store.now(), usize::MAX)?.rows {
+            let key = key_of_row(new, &schemas.read(new, &row.key, &row.value)?)?;
+            if copies.insert(key, Some(row.value)).is_some() {
+                let table = new.name().to_owned();
+                return Err(TableError::DuplicateKey { table });
+            }
+        }
+        store.write(copies.into_iter().collect())?;
+    }
+    Ok(Some(old.span().clone()))
+}
