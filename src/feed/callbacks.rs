@@ -76,7 +76,7 @@ pub struct Callbacks {
 struct ItemCallbacks {
     change: Box<dyn FnMut(Change) + Send>,
     delete_range: SpanCallback,
-    sst: Option<Box<dyn FnMut(Sst) + Send>>,
+    sst: Option<Box<dyn FnMut(Span, Sst) + Send>>,
     checkpoint: SpanCallback,
     frontier: Option<Box<dyn FnMut(Timestamp) + Send>>,
     scanned: SpanCallback,
@@ -112,9 +112,9 @@ impl Callbacks {
         self
     }
 
-    /// Gets ingested SSTs, which may hold keys outside the watched spans. Without it, their
+    /// Gets ingested SSTs, each with the span of its keys that are to be used. Without it, their
     /// contents arrive as changes.
-    pub fn on_sst(mut self, f: impl FnMut(Sst) + Send + 'static) -> Self {
+    pub fn on_sst(mut self, f: impl FnMut(Span, Sst) + Send + 'static) -> Self {
         self.items.sst = Some(Box::new(f));
         self
     }
@@ -153,17 +153,15 @@ impl Callbacks {
 impl ItemCallbacks {
     fn call(&mut self, item: Item) -> Result<(), Error> {
         match item {
-            Item::Event(event @ Event::Value { .. }) => {
-                if_some(Change::of(event), &mut self.change)
-            }
             Item::Event(Event::DeleteRange { span, timestamp }) => match &mut self.delete_range {
                 Some(callback) => callback(span, timestamp),
                 None => return Err(Error::UnhandledDeleteRange { span, timestamp }),
             },
-            Item::Event(Event::Sst(sst)) => if_some(self.sst.as_mut(), |f| f(sst)),
+            Item::Sst { span, sst } => if_some(self.sst.as_mut(), |f| f(span, sst)),
             Item::Event(Event::Checkpoint { span, timestamp }) => {
                 if_some(self.checkpoint.as_mut(), |f| f(span, timestamp));
             }
+            Item::Event(event) => if_some(Change::of(event), &mut self.change),
             Item::Frontier(timestamp) => if_some(self.frontier.as_mut(), |f| f(timestamp)),
             Item::Scanned { span, timestamp } => {
                 if_some(self.scanned.as_mut(), |f| f(span, timestamp));

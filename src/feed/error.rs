@@ -9,7 +9,7 @@ pub enum Error {
     #[error("reading {span} failed: {cause}")]
     Source {
         /// What was being read.
-        span: Span,
+        span: Box<Span>,
         /// The host's error.
         cause: rangefeed::Error,
     },
@@ -54,6 +54,11 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn reading(span: Span, cause: rangefeed::Error) -> Self {
+        let span = Box::new(span);
+        Self::Source { span, cause }
+    }
+
     /// Whether starting over from the frontier would fail in the same way.
     ///
     /// Of the host's errors, two are permanent: a start below the GC threshold, and rewritten

@@ -114,7 +114,7 @@ impl Scan {
         match cause.recovery() {
             Recovery::Reopen => {}
             Recovery::Reroute | Recovery::Recut => self.source.refresh(&span),
-            Recovery::Restart | Recovery::Never => return Err(Error::Source { span, cause }),
+            Recovery::Restart | Recovery::Never => return Err(Error::reading(span, cause)),
         }
         Ok(ScanStep::Retry { span, cause })
     }

@@ -198,7 +198,8 @@ impl<U: Update> Watcher<U> {
                 }
             }
             Item::Retry { span, cause } => (self.on_retry)(span, cause),
-            Item::Scanned { .. } | Item::ScanDone => {}
+            // The builder has turned these off.
+            Item::Sst { .. } | Item::Scanned { .. } | Item::ScanDone => {}
         }
         Ok(None)
     }

@@ -69,8 +69,8 @@ impl Builder {
         self
     }
 
-    /// Delivers ingested SSTs whole. They may hold keys outside the watched spans. By default an
-    /// SST reopens its stream instead, and the catch-up scan delivers its contents as values.
+    /// Delivers ingested SSTs whole, as [`Item::Sst`](super::Item::Sst). By default an SST reopens
+    /// its stream instead, and the catch-up scan delivers its contents as values.
     pub fn deliver_ssts(mut self, deliver: bool) -> Self {
         self.streams.deliver_ssts = deliver;
         self

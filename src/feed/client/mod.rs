@@ -15,7 +15,7 @@ pub use builder::Builder;
 
 use super::running::{Pollable, recv_timeout};
 use super::{Error, Frontier, Source};
-use crate::kv::{Span, Timestamp};
+use crate::kv::{Span, Sst, Timestamp};
 use crate::rangefeed::{self, Event};
 use initial_scan::InitialScan;
 use streams::Streams;
@@ -74,7 +74,16 @@ pub struct Client {
 #[non_exhaustive]
 pub enum Item {
     /// A change, a row of the initial scan, or the checkpoint of one range's part of a span.
+    /// Never an SST.
     Event(Event),
+    /// An ingested file, if [`Builder::deliver_ssts`] is on.
+    Sst {
+        /// Use only these of the file's keys. The others are not watched, or belong to a stream
+        /// that delivers the file in its own order.
+        span: Span,
+        /// The file.
+        sst: Sst,
+    },
     /// The frontier's minimum has risen: every change at or below this has been yielded.
     Frontier(Timestamp),
     /// The initial scan has yielded all its rows in a span. See [`Builder::scanned`].
@@ -224,7 +233,7 @@ impl Client {
                     self.streams.restart(&self.frontier, now, self.restarts);
                     self.restarts = self.restarts.saturating_add(1);
                 }
-                Ok(Item::Retry { span, cause })
+                Ok(Item::Retry { span: *span, cause })
             }
             error => {
                 self.streams.close();

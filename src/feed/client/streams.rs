@@ -141,8 +141,8 @@ impl Streams {
                 rangefeed::Error::OpLogMissing
             }
             Poll::Ready(Some(Ok(event))) => {
-                let event = admit(piece, event);
-                if let Some(Event::Checkpoint { .. }) = event {
+                let item = admit(piece, event);
+                if let Some(Item::Event(Event::Checkpoint { .. })) = item {
                     self.pieces.mark_caught_up(key);
                 }
                 self.events_this_turn += 1;
@@ -150,7 +150,7 @@ impl Streams {
                     self.ready.insert(key.clone());
                     self.end_turn();
                 }
-                return event.map(|event| Ok(Item::Event(event)));
+                return item.map(Ok);
             }
             Poll::Ready(Some(Err(cause))) => cause,
             Poll::Ready(None) => rangefeed::Error::Closed,
@@ -180,7 +180,7 @@ impl Streams {
                 self.source.refresh(&span);
                 piece.is_cut = false;
             }
-            Recovery::Restart | Recovery::Never => return Err(Error::Source { span, cause }),
+            Recovery::Restart | Recovery::Never => return Err(Error::reading(span, cause)),
         }
         // Splits and overflows are routine, so only a piece that makes no progress has to wait.
         let state = match piece.failures.checked_sub(1) {
@@ -203,13 +203,16 @@ fn uncut(span: Span, resume: Timestamp) -> Piece {
 }
 
 /// Narrows an event to its piece, and notes a checkpoint.
-fn admit(piece: &mut Piece, event: Event) -> Option<Event> {
+fn admit(piece: &mut Piece, event: Event) -> Option<Item> {
     match event {
-        Event::Value { ref key, .. } => piece.span.contains_key(key).then_some(event),
-        Event::Sst(ref sst) => piece.span.overlaps(&sst.span).then_some(event),
+        Event::Value { ref key, .. } => piece.span.contains_key(key).then_some(Item::Event(event)),
+        Event::Sst(sst) => {
+            let span = sst.span.intersect(&piece.span)?;
+            Some(Item::Sst { span, sst })
+        }
         Event::DeleteRange { span, timestamp } => {
             let span = span.intersect(&piece.span)?;
-            Some(Event::DeleteRange { span, timestamp })
+            Some(Item::Event(Event::DeleteRange { span, timestamp }))
         }
         Event::Checkpoint { span, timestamp } => {
             let span = span.intersect(&piece.span)?;
@@ -219,7 +222,7 @@ fn admit(piece: &mut Piece, event: Event) -> Option<Event> {
             }
             // A new processor begins at zero, but what its forerunner promised still holds.
             let timestamp = timestamp.max(piece.resume);
-            Some(Event::Checkpoint { span, timestamp })
+            Some(Item::Event(Event::Checkpoint { span, timestamp }))
         }
     }
 }
