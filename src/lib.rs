@@ -22,3 +22,11 @@ pub mod watcher;
 #[cfg(all(doctest, feature = "changefeed", feature = "memstore"))]
 #[doc = include_str!("../docs/changefeed.md")]
 struct ChangefeedManual;
+
+#[cfg(all(doctest, feature = "feed", feature = "memstore"))]
+#[doc = include_str!("../docs/feed.md")]
+struct FeedManual;
+
+#[cfg(all(doctest, feature = "watcher", feature = "memstore"))]
+#[doc = include_str!("../docs/watcher.md")]
+struct WatcherManual;
