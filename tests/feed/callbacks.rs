@@ -207,7 +207,7 @@ fn the_oracle_holds_while_another_thread_writes_splits_and_merges() {
 
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..1500 {
-            let key = rng.char('a'..'z').to_string();
+            let key = rng.char('a'..='y').to_string();
             match rng.u8(..50) {
                 0 => rig.store.split(key).unwrap(),
                 1 => _ = rig.store.merge(key),

@@ -49,7 +49,7 @@ impl World {
     }
 
     pub fn keys() -> impl Iterator<Item = Bytes> {
-        (b'a'..b'z').map(|letter| vec![letter].into())
+        (b'a'..=b'y').map(|letter| vec![letter].into())
     }
 
     pub fn client(&mut self) -> Builder {
@@ -110,7 +110,7 @@ impl World {
     }
 
     fn key(&mut self) -> Bytes {
-        vec![self.rng.u8(b'a'..b'z')].into()
+        vec![self.rng.u8(b'a'..=b'y')].into()
     }
 
     fn span(&mut self) -> Span {
