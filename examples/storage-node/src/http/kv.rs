@@ -54,7 +54,7 @@ pub(super) async fn put(
         Err(refusal) => {
             // Closing on a client that is still sending would reset the answer away.
             let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-            let _ = timeout(TIMEOUT / 5, discard).await;
+            let _ = timeout(TIMEOUT, discard).await;
             Err(refusal)
         }
     }

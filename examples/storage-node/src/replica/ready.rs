@@ -59,8 +59,11 @@ impl Group {
             log.append(entry.clone());
         }
         write.overruled = log.last() + 1..last_before + 1;
-        if let Some(hard_state) = ready.hs() {
-            (log.state.term, log.state.vote) = (hard_state.term, hard_state.vote);
+        if let Some(new) = ready.hs()
+            && (new.term, new.vote) != (log.state.term, log.state.vote)
+        {
+            (log.state.term, log.state.vote) = (new.term, new.vote);
+            write.state = Some(log.state);
         }
 
         let committed = ready.take_committed_entries();
@@ -72,8 +75,6 @@ impl Group {
             log.applied_to(last.index);
             let limit = log.state.truncated_index + MAX_TRUNCATION;
             write.truncated = log.truncate_to(self.replicated.min(last.index).min(limit));
-        }
-        if ready.must_sync() || !committed.is_empty() {
             write.state = Some(log.state);
         }
         let applied = log.state.applied;

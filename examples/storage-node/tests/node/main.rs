@@ -2,9 +2,9 @@
 
 mod api;
 mod crashes;
-mod directory;
 mod feeds;
 #[path = "../../../../tests/oracle/mod.rs"]
 mod oracle;
 mod overload;
+mod process;
 mod support;

@@ -1,4 +1,4 @@
-//! Starting and stopping: options, the directory's format, and SIGTERM.
+//! One process: its options, its directory, its Raft port and SIGTERM.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -6,7 +6,10 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use turnwheel_node::load::client::metric;
+use turnwheel_node::load::cluster::free_address;
 
 use crate::support::{Feed, PROGRAM, cluster, get, put, run};
 
@@ -100,5 +103,31 @@ fn sigterm_ends_feeds_cleanly_and_keeps_the_data() {
         cluster.start_nodes(&[0]).unwrap();
         assert_eq!(get(node, "a").await.unwrap(), "1");
         assert!(put(node, "a", "2").await > first);
+    });
+}
+
+#[test]
+fn the_raft_port_hangs_up_on_another_cluster_and_on_bad_frames() {
+    run(async {
+        let directory = tempfile::tempdir().unwrap();
+        let raft = free_address().unwrap().to_string();
+        let (_process, http) = serve(directory.path(), &["--peers", &raft]).unwrap();
+        let greeting = |ranges: u32| {
+            let one = 1u64.to_be_bytes();
+            [&b"twnode/1"[..], &one, &one, &ranges.to_be_bytes()].concat()
+        };
+        let unknown_range = [&[0, 0, 0, 13][..], &[0xff; 13]].concat();
+        let inputs = [
+            greeting(255),
+            [greeting(256), vec![0xff; 4]].concat(),
+            [greeting(256), vec![0, 0, 0, 1, 0]].concat(),
+            [greeting(256), unknown_range].concat(),
+        ];
+        for input in inputs {
+            let mut stream = TcpStream::connect(&raft).await.unwrap();
+            stream.write_all(&input).await.unwrap();
+            assert!(stream.read_u8().await.is_err());
+        }
+        put(http.parse().unwrap(), "still", "serving").await;
     });
 }
