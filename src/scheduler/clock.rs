@@ -38,7 +38,9 @@ impl Clock {
     /// Moves a virtual clock. A real one moves by itself.
     pub(crate) fn advance(&self, by: Duration) {
         if let Self::Virtual(now) = self {
-            now.store(self.now().saturating_add(nanos(by)), Ordering::Relaxed);
+            // It stops short of the end, which is where times too far off to represent are due.
+            let later = self.now().saturating_add(nanos(by)).min(Nanos::MAX - 1);
+            now.store(later, Ordering::Relaxed);
         }
     }
 }

@@ -4,7 +4,8 @@ bitflags::bitflags! {
     /// What a processor has to do. Flags coalesce: a run receives the union of all that was
     /// scheduled since the last one.
     ///
-    /// The sixteen `USER` flags are the embedder's. Unnamed bits are reserved.
+    /// The sixteen `USER` flags are the embedder's. Unnamed bits are delivered like the rest, but
+    /// a later release may give them a meaning.
     ///
     /// ```
     /// use turnwheel::Events;

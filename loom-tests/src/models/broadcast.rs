@@ -43,8 +43,8 @@ fn a_broadcast_carries_its_writes_to_a_running_processor() {
 /// Three processors fill two blocks.
 #[test]
 fn two_sweepers_deliver_once_to_each() {
-    explore(3, &[0, 1, 2], || {
-        let (handle, workers) = scheduler();
+    explore(2, &[0, 1, 2], || {
+        let (handle, mut workers) = scheduler();
         let processors = [(); 3].map(|()| {
             let (processor, log) = recorder();
             (
@@ -55,9 +55,11 @@ fn two_sweepers_deliver_once_to_each() {
             )
         });
         handle.broadcast(A);
+        // The thief first ends the pass over its own empty shard.
+        workers[1].simulate(&handle);
 
         let owner = race(&handle, workers, 1, |owner| {
-            (0..3).for_each(|_| _ = owner.simulate(&handle));
+            (0..2).for_each(|_| _ = owner.simulate(&handle));
         });
 
         for (_, log) in processors {
@@ -76,8 +78,8 @@ fn two_sweepers_deliver_once_to_each() {
 /// A sweeper's late store may set the cursor back into an earlier pass.
 #[test]
 fn a_second_broadcast_overtakes_a_slow_sweeper() {
-    explore(3, &[()], || {
-        let (handle, workers) = scheduler();
+    explore(2, &[0, 1, 2], || {
+        let (handle, mut workers) = scheduler();
         let logs = [(); 2].map(|()| {
             let (processor, log) = recorder();
             handle
@@ -86,6 +88,7 @@ fn a_second_broadcast_overtakes_a_slow_sweeper() {
             log
         });
         handle.broadcast(A);
+        workers[1].simulate(&handle);
 
         let owner = race(&handle, workers, 1, |owner| {
             (0..2).for_each(|_| _ = owner.simulate(&handle));
@@ -97,6 +100,7 @@ fn a_second_broadcast_overtakes_a_slow_sweeper() {
             assert!(runs == [A, B] || runs == [A | B], "{runs:?}");
         }
         finish(&handle, owner);
+        handle.shared().statuses[1].steals.get()
     });
 }
 

@@ -48,20 +48,17 @@ impl Stepper {
         self.handle.clone()
     }
 
-    /// Lets one worker, or the blocking lane, do one thing: at most one run or one job. The seed
+    /// Lets one worker, the timers or the blocking lane do one thing: at most one run or one job. The seed
     /// decides which. False if none has anything to do.
     pub fn step(&mut self) -> bool {
-        let actors = self.workers.len() + 1;
+        let actors = self.workers.len() + 2;
         let first = (self.next_random() % actors as u64) as usize;
-        let has_acted =
-            (first..actors)
-                .chain(0..first)
-                .any(|actor| match self.workers.get_mut(actor) {
-                    Some(worker) => worker.simulate(&self.handle),
-                    None => self.handle.run_job(),
-                });
-        // A timer with no delay is due without the clock moving.
-        has_acted || self.handle.shared().fire_due()
+        (first..actors).chain(0..first).any(|actor| match actor {
+            0 => self.handle.run_job(),
+            // A timer with no delay is due without the clock moving.
+            1 => self.handle.shared().fire_due(),
+            _ => self.workers[actor - 2].simulate(&self.handle),
+        })
     }
 
     /// Steps until there is nothing to do, and says whether that came within `max_steps`.
@@ -96,7 +93,7 @@ impl Drop for Stepper {
                 std::thread::yield_now();
             }
         }
-        while self.handle.run_job() {}
+        self.handle.shared().detach_all();
         for worker in self.workers.drain(..) {
             worker.finish(&self.handle);
         }

@@ -29,8 +29,7 @@ pub(super) fn keep_time(handle: &Handle, role: Role) {
         }
         shared.wait_until_due(stalls.as_ref().map(StallWatch::poll_interval));
     }
-    // Only a reservation can still own a job, which this refuses.
-    while handle.run_job() {}
+    shared.detach_all();
     for thread in lane {
         let _ = thread.join();
     }

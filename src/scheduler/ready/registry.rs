@@ -145,16 +145,19 @@ impl Ready {
         was_admitted && self.live() == 0 && self.is_closed()
     }
 
-    /// Refuses new processors and stops the rest. True if there were none.
+    /// Refuses new processors and stops the rest. True if none is left already.
     pub(crate) fn close(&self) -> bool {
         let registry = self.registry.lock();
         self.closed.store(true, Ordering::Relaxed);
-        let is_empty = self.live() == 0;
+        // Counts as a processor, so that the shutdown cannot complete before every slot is closed.
+        self.live.store(self.live() + 1, Ordering::Relaxed);
         drop(registry);
         // The slots, not the queues: a producer may hold a turn that it has yet to push.
         // See the `shutdown_with_a_post_in_flight` model.
         self.post_to_all(Events::STOPPED);
-        is_empty
+        let _registry = self.registry.lock();
+        self.live.store(self.live() - 1, Ordering::Relaxed);
+        self.live() == 0
     }
 
     pub(crate) fn post_to_all(&self, events: Events) {

@@ -72,6 +72,16 @@ impl Shared {
         name
     }
 
+    /// Ends a shutdown by answering what still waits on reservations that never started.
+    pub(crate) fn detach_all(&self) {
+        for stripe in &self.attachments.0 {
+            let ids: Vec<ProcessorId> = stripe.lock().keys().copied().collect();
+            for id in ids {
+                self.detach(id);
+            }
+        }
+    }
+
     /// Runs user code that belongs to a processor but cannot harm its state.
     pub(super) fn on_behalf_of(&self, id: ProcessorId, user_code: impl FnOnce()) {
         if let Err(payload) = contain(user_code) {
