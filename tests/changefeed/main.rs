@@ -1,0 +1,19 @@
+//! Changefeeds on the in-memory store. (`playground.rs` is compiled with the example.)
+
+#![cfg(all(feature = "changefeed", feature = "memstore"))]
+
+#[cfg(feature = "avro")]
+mod avro;
+mod failures;
+mod lifecycle;
+mod log;
+mod memory;
+mod messages;
+mod progress;
+mod schema_changes;
+mod simulation;
+mod tables;
+mod targets;
+mod threads;
+mod validators;
+mod world;
