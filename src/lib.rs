@@ -30,3 +30,7 @@ struct FeedManual;
 #[cfg(all(doctest, feature = "watcher", feature = "memstore"))]
 #[doc = include_str!("../docs/watcher.md")]
 struct WatcherManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingManual;
