@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-const LONGEST_RUN: Duration = Duration::from_secs(7 * 24 * 3600);
+use turnwheel::Pinning;
+
+/// Just under the scheduler's default limit, which leaves room for churn.
+pub const MAX_PROCESSORS: i64 = 8_000_000;
+pub const LONGEST_RUN: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Parses `2`, `0.5s`, `500ms`, `10m` or `1h`. A bare number is in seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -16,6 +20,20 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .and_then(|number| Duration::try_from_secs_f64(number * scale).ok())
         .filter(|duration| (Duration::from_millis(1)..=LONGEST_RUN).contains(duration))
         .ok_or_else(|| "expected a time from 1ms to 168h, such as 2, 0.5s or 10m".to_owned())
+}
+
+/// Parses `auto`, `off` or a list of CPUs such as `0,2`.
+pub fn pinning(text: &str) -> Result<Pinning, String> {
+    match text {
+        "auto" => Ok(Pinning::Auto),
+        "off" => Ok(Pinning::Off),
+        _ => (text
+            .split(',')
+            .map(|cpu| cpu.trim().parse())
+            .collect::<Result<_, _>>())
+        .map(Pinning::Cores)
+        .map_err(|_| "expected auto, off or a list of CPUs such as 0,2".to_owned()),
+    }
 }
 
 #[cfg(test)]

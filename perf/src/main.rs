@@ -1,7 +1,10 @@
 //! Load generator, trace replayer and benchmark harness for turnwheel.
 
+mod chart;
 mod compare;
 mod flags;
+mod load;
+mod replay;
 mod system;
 mod terminal;
 
@@ -17,13 +20,19 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    load: load::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a recorded trace in place of the generated load
+    Replay(replay::Args),
     /// Measure fixed workloads beside tokio and a mutex design
     Compare(compare::Args),
+    /// Draw the output of `compare --json` as an SVG chart of ratios against tokio
+    Chart(chart::Args),
     /// Take one measurement for `compare`, in this process
     #[command(hide = true)]
     Measure(compare::MeasureArgs),
@@ -32,8 +41,11 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
-        Command::Compare(args) => compare::run(&args),
-        Command::Measure(args) => compare::measure(&args),
+        None => load::run(&cli.load),
+        Some(Command::Replay(args)) => replay::run(&args),
+        Some(Command::Compare(args)) => compare::run(&args),
+        Some(Command::Chart(args)) => chart::run(&args),
+        Some(Command::Measure(args)) => compare::measure(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -17,10 +17,17 @@ pub fn process_cpu() -> Result<Duration> {
         .as_duration())
 }
 
+/// CPU time used so far by the calling thread.
+pub fn thread_cpu() -> Result<Duration> {
+    Ok(ThreadTime::try_now()
+        .context("cannot read the thread's CPU time")?
+        .as_duration())
+}
+
 /// CPU time used so far by all threads but the caller.
 pub fn other_threads_cpu() -> Result<Duration> {
-    let own = ThreadTime::try_now().context("cannot read the thread's CPU time")?;
-    Ok(process_cpu()?.saturating_sub(own.as_duration()))
+    let own = thread_cpu()?;
+    Ok(process_cpu()?.saturating_sub(own))
 }
 
 /// CPU time as a percentage of one core.

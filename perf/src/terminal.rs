@@ -1,8 +1,33 @@
-//! Output that survives a closed pipe, and a progress line for terminals.
+//! The standard streams: input by path or `-`, output that survives a closed pipe, and progress.
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// Opens a file, or standard input for `-`. A byte-order mark is dropped, and UTF-16 decoded.
+pub fn open(path: &Path) -> Result<impl Read + use<>> {
+    let bytes: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(File::open(path).context("cannot open it")?)
+    };
+    Ok(DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes))
+}
+
+/// What to call an input in a message.
+pub fn input_name(path: &Path) -> String {
+    if path == Path::new("-") {
+        "standard input".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
 
 /// Writes to standard output. Returns false if the reader has gone, as `head` does.
 pub fn print(text: &str) -> Result<bool> {

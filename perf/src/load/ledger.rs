@@ -1,0 +1,191 @@
+//! What the generator offered, what the processors counted, and whether the two agree.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+/// Counted by the generator.
+#[derive(Default)]
+pub struct Offered {
+    pub writes: u64,
+    pub bytes: u64,
+    pub reads: u64,
+    pub replies: u64,
+    pub broadcasts: u64,
+    pub started: u64,
+    /// Requests that no run had seen when the generator gave up waiting. Shutdown would deliver
+    /// them, and so hide a lost wake-up.
+    pub stranded: u64,
+}
+
+/// Counted inside a processor, and added up when it stops.
+#[derive(Default, Clone, Copy)]
+pub struct Counted {
+    pub writes: u64,
+    pub bytes: u64,
+    pub reads: u64,
+    pub ticks: u64,
+    pub stopped: u64,
+    pub missed_a_broadcast: u64,
+}
+
+impl Counted {
+    pub fn add(&mut self, other: &Self) {
+        self.writes += other.writes;
+        self.bytes += other.bytes;
+        self.reads += other.reads;
+        self.ticks += other.ticks;
+        self.stopped += other.stopped;
+        self.missed_a_broadcast += other.missed_a_broadcast;
+    }
+}
+
+/// One sentence for each thing that does not add up.
+pub fn discrepancies(offered: &Offered, counted: &Counted) -> Vec<String> {
+    [
+        ("writes delivered", offered.writes, counted.writes),
+        ("bytes delivered", offered.bytes, counted.bytes),
+        ("reads run", offered.reads, counted.reads),
+        ("reads answered", offered.reads, offered.replies),
+        ("processors stopped", offered.started, counted.stopped),
+        (
+            "processors that missed a broadcast",
+            0,
+            counted.missed_a_broadcast,
+        ),
+        ("requests left waiting", 0, offered.stranded),
+    ]
+    .into_iter()
+    .filter(|(_, expected, found)| expected != found)
+    .map(|(what, expected, found)| format!("{what}: {found}, expected {expected}"))
+    .collect()
+}
+
+/// Times in nanoseconds, to three significant digits.
+#[derive(Clone)]
+pub struct Times(pub Histogram<u64>);
+
+impl Default for Times {
+    fn default() -> Self {
+        const HOUR: u64 = 3_600_000_000_000;
+        Self(Histogram::new_with_bounds(1, HOUR, 3).expect("the bounds are valid constants"))
+    }
+}
+
+impl Times {
+    pub fn record(&mut self, time: Duration) {
+        self.0
+            .saturating_record(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
+    }
+}
+
+/// One worker's part of a run.
+#[derive(Default, Clone)]
+pub struct WorkerTotals {
+    pub runs: u64,
+    pub requests: u64,
+    pub cpu: Duration,
+    pub waits: Times,
+    /// From the processors that stopped on this worker.
+    pub counted: Counted,
+}
+
+/// Everything known about a finished run.
+pub struct Outcome {
+    pub processors: u64,
+    pub planned: u64,
+    pub elapsed: Duration,
+    pub offered: Offered,
+    pub workers: Vec<WorkerTotals>,
+    pub worker_cpus: Vec<Option<usize>>,
+    pub pool_cpu: Duration,
+    /// How long after they were due requests were sent.
+    pub lateness: Times,
+    pub resident_bytes: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_loss_is_named() {
+        let offered = || Offered {
+            writes: 5,
+            bytes: 50,
+            reads: 2,
+            replies: 2,
+            started: 3,
+            ..Offered::default()
+        };
+        let counted = Counted {
+            writes: 5,
+            bytes: 50,
+            reads: 2,
+            stopped: 3,
+            ..Counted::default()
+        };
+        assert!(discrepancies(&offered(), &counted).is_empty());
+
+        for (offered, counted, sentence) in [
+            (
+                offered(),
+                Counted {
+                    writes: 4,
+                    ..counted
+                },
+                "writes delivered: 4, expected 5",
+            ),
+            (
+                offered(),
+                Counted {
+                    bytes: 51,
+                    ..counted
+                },
+                "bytes delivered: 51, expected 50",
+            ),
+            (
+                offered(),
+                Counted {
+                    reads: 1,
+                    ..counted
+                },
+                "reads run: 1, expected 2",
+            ),
+            (
+                offered(),
+                Counted {
+                    stopped: 2,
+                    ..counted
+                },
+                "processors stopped: 2, expected 3",
+            ),
+            (
+                offered(),
+                Counted {
+                    missed_a_broadcast: 1,
+                    ..counted
+                },
+                "processors that missed a broadcast: 1, expected 0",
+            ),
+            (
+                Offered {
+                    replies: 1,
+                    ..offered()
+                },
+                counted,
+                "reads answered: 1, expected 2",
+            ),
+            (
+                Offered {
+                    stranded: 1,
+                    ..offered()
+                },
+                counted,
+                "requests left waiting: 1, expected 0",
+            ),
+        ] {
+            assert_eq!(discrepancies(&offered, &counted), [sentence]);
+        }
+    }
+}

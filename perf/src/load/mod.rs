@@ -1,0 +1,105 @@
+//! The main job: a storage node's load, offered in an open loop.
+
+mod ledger;
+mod node;
+mod range;
+mod report;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use turnwheel::Pinning;
+
+pub use self::node::Node;
+pub use self::report::{Output, TraceFacts};
+use crate::flags;
+
+/// One request in this many is a read.
+const READ_EVERY: u64 = 100;
+/// A range is stopped and started again once in this many requests.
+const RESTART_EVERY: u64 = 1_000;
+/// A generator that has fallen behind may run over by this much.
+const OVERTIME: Duration = Duration::from_secs(2);
+
+/// The flags that the main job shares with `replay`.
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// Worker threads [default: one for each CPU but the generator's]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    workers: Option<u16>,
+    /// Where workers run: auto, off, or a list of CPUs such as 0,2
+    #[arg(long, default_value = "auto", value_parser = flags::pinning)]
+    pinning: Pinning,
+    /// Print one JSON object in place of the report
+    #[arg(long)]
+    json: bool,
+    /// Write the waits, in microseconds, as an HdrHistogram percentile file
+    #[arg(long, value_name = "FILE")]
+    pub hdr: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[group(id = "load")]
+pub struct Args {
+    /// Processors, each with a mailbox and a tick
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=flags::MAX_PROCESSORS))]
+    processors: u32,
+    /// Requests a second
+    #[arg(long, default_value_t = 500_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    rate: u32,
+    /// How long to run, such as 5, 0.5s or 10m
+    #[arg(long, default_value = "5", value_parser = flags::duration)]
+    duration: Duration,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let output = Output::prepare(&args.run)?;
+    let rate = u64::from(args.rate);
+    let planned = ((args.duration.as_secs_f64() * rate as f64).round() as u64).max(1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut node = Node::start(&args.run, args.processors, planned)?;
+    for request in 1..=planned {
+        let due =
+            Duration::from_secs(request / rate) + Duration::from_secs(request % rate) / args.rate;
+        if node.wait_until(due) > due.max(args.duration) + OVERTIME {
+            break;
+        }
+        let range = skewed_range(&mut random, args.processors);
+        if request % READ_EVERY == 0 {
+            node.read(range, due)?;
+        } else {
+            node.write(range, due, random.u64(16..=1024))?;
+        }
+        // The range has just been sent something, so its stop races with real work.
+        if request % RESTART_EVERY == 0 {
+            node.restart(range)?;
+        }
+    }
+    output.emit(&node.finish()?, None)
+}
+
+/// Close to a Zipf distribution: the nth busiest range gets 1/n of the busiest one's traffic.
+fn skewed_range(random: &mut fastrand::Rng, ranges: u32) -> u32 {
+    // A prime above every range count, so that multiplying scatters ranks without collisions.
+    const SCATTER: u64 = 2_654_435_761;
+    let rank = (f64::from(ranges) + 1.0).powf(random.f64()) as u64;
+    (rank * SCATTER % u64::from(ranges)) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn traffic_is_skewed_and_reaches_every_range() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut hits = [0_u32; 100];
+        (0..100_000).for_each(|_| hits[skewed_range(&mut random, 100) as usize] += 1);
+        hits.sort_unstable();
+        assert!(hits[0] > 0);
+        assert!(hits[90..].iter().sum::<u32>() > 50_000, "{hits:?}");
+    }
+}

@@ -1,0 +1,243 @@
+//! A pool of ranges, and the generator's means to drive it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use anyhow::{Context, Result};
+use turnwheel::mailbox::{self, Sender};
+use turnwheel::{Events, Handle, Pinning, ProcessorOptions, Reply, Scheduler};
+
+use super::RunArgs;
+use super::ledger::{Offered, Outcome, Times};
+use super::range::{Board, Message, Meter, Range};
+use crate::system;
+use crate::terminal::{self, Progress};
+
+const TICK_PERIOD: Duration = Duration::from_millis(500);
+const BROADCAST_PERIOD: Duration = Duration::from_secs(1);
+const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
+const MAILBOX_CAPACITY: usize = 1024;
+const MAX_OPEN_READS: usize = 1024;
+/// A sleep can overrun by about this much, so a generator with a core to itself spins instead.
+const SLEEP_MARGIN: Duration = Duration::from_micros(300);
+/// A pool that makes no progress for this long has lost something.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// All times given to a node are measured from its start.
+pub struct Node {
+    scheduler: Scheduler,
+    handle: Handle,
+    board: Arc<Board>,
+    ranges: Vec<Sender<Message>>,
+    open_reads: VecDeque<Reply<u64>>,
+    offered: Offered,
+    planned: u64,
+    lateness: Times,
+    has_core: bool,
+    start: Instant,
+    cpu_at_start: Duration,
+    next_broadcast: Duration,
+    next_progress: Duration,
+    progress: Progress,
+}
+
+impl Node {
+    /// Starts the pool and its ranges. The calling thread becomes the generator of `planned` requests.
+    pub fn start(args: &RunArgs, ranges: u32, planned: u64) -> Result<Self> {
+        let cpus = system::cpu_count();
+        let workers = match (args.workers, &args.pinning) {
+            (Some(workers), _) => workers.into(),
+            (None, Pinning::Cores(cores)) => cores.len(),
+            (None, _) => (cpus - 1).max(1),
+        };
+        let board = Arc::new(Board::new(workers));
+        let shared = Arc::clone(&board);
+        let scheduler = Scheduler::builder()
+            .workers(workers)
+            .pinning(args.pinning.clone())
+            .tick_period(TICK_PERIOD)
+            .worker_state(move |worker| Meter::new(Arc::clone(&shared), worker))
+            .on_report(|report| terminal::note(&format!("warning: {report}")))
+            .build()
+            .context("cannot start the pool")?;
+        let handle = scheduler.handle();
+        let senders = (0..ranges)
+            .map(|_| start_range(&handle, 0))
+            .collect::<Result<_>>()?;
+
+        let taken = scheduler.worker_cpus();
+        let free_core = system::pinnable_cores()
+            .into_iter()
+            .find(|&core| !taken.contains(&Some(core)));
+        if let Some(core) = free_core.filter(|_| !taken.contains(&None)) {
+            system::pin(core);
+        }
+        board.began.get_or_init(|| ());
+        Ok(Self {
+            scheduler,
+            handle,
+            board,
+            ranges: senders,
+            open_reads: VecDeque::new(),
+            offered: Offered {
+                started: ranges.into(),
+                ..Offered::default()
+            },
+            planned,
+            lateness: Times::default(),
+            has_core: workers < cpus,
+            next_broadcast: BROADCAST_PERIOD / 2,
+            next_progress: Duration::ZERO,
+            progress: Progress::new(),
+            cpu_at_start: system::other_threads_cpu()?,
+            start: Instant::now(),
+        })
+    }
+
+    /// Does the periodic work that is due, and returns the time.
+    pub fn now(&mut self) -> Duration {
+        let now = self.start.elapsed();
+        if now >= self.next_broadcast {
+            self.next_broadcast = now + BROADCAST_PERIOD;
+            self.offered.broadcasts += 1;
+            self.board
+                .broadcasts
+                .store(self.offered.broadcasts, Relaxed);
+            self.handle.broadcast(Events::PUSH_TXN);
+        }
+        if now >= self.next_progress {
+            self.next_progress = now + PROGRESS_PERIOD;
+            let (seen, planned) = (self.board.requests_seen(), self.planned);
+            let (seconds, percent) = (now.as_secs_f64(), 100 * seen / planned);
+            self.progress.show(&format!(
+                "{seconds:.1} s: {seen} of {planned} requests delivered ({percent}%)"
+            ));
+        }
+        now
+    }
+
+    /// Waits until a request is due, and returns the time, which may be much later.
+    pub fn wait_until(&mut self, due: Duration) -> Duration {
+        loop {
+            let now = self.now();
+            if now >= due {
+                self.lateness.record(now - due);
+                return now;
+            }
+            let gap = due.min(self.next_broadcast).min(self.next_progress) - now;
+            if !self.has_core {
+                thread::sleep(gap);
+            } else if gap > SLEEP_MARGIN {
+                thread::sleep(gap - SLEEP_MARGIN);
+            } else {
+                hint::spin_loop();
+            }
+        }
+    }
+
+    /// Sends a write. A full mailbox holds the generator up, and that counts as waiting.
+    pub fn write(&mut self, range: u32, due: Duration, size: u64) -> Result<()> {
+        let write = Message::Write {
+            due: self.start + due,
+            size,
+        };
+        self.ranges[range as usize]
+            .send_timeout(write, PATIENCE)
+            .context("a write was refused")?;
+        self.offered.writes += 1;
+        self.offered.bytes += size;
+        Ok(())
+    }
+
+    /// Sends a read, and collects its reply later.
+    pub fn read(&mut self, range: u32, due: Duration) -> Result<()> {
+        if self.open_reads.len() == MAX_OPEN_READS {
+            self.collect_reply();
+        }
+        let (id, due) = (self.ranges[range as usize].id(), self.start + due);
+        let reply = self
+            .handle
+            .request(id, move |range: &mut Range, cx| range.read(due, cx));
+        self.open_reads
+            .push_back(reply.context("a read was refused")?);
+        self.offered.reads += 1;
+        Ok(())
+    }
+
+    /// False if there is no read to collect, or it got no answer.
+    fn collect_reply(&mut self) -> bool {
+        let answered = (self.open_reads.pop_front())
+            .is_some_and(|mut reply| reply.wait_timeout(PATIENCE).is_ok());
+        self.offered.replies += u64::from(answered);
+        answered
+    }
+
+    /// Stops a range's processor and starts another in its place.
+    pub fn restart(&mut self, range: u32) -> Result<()> {
+        let broadcasts = self.offered.broadcasts;
+        let fresh = start_range(&self.handle, broadcasts)?;
+        self.offered.started += 1;
+        let old = std::mem::replace(&mut self.ranges[range as usize], fresh);
+        old.send_control(Message::Retire { broadcasts })
+            .context("a control message was refused")?;
+        self.handle.stop(old.id()).context("a stop was refused")
+    }
+
+    /// Waits for the backlog, shuts down, and gathers all counts.
+    pub fn finish(mut self) -> Result<Outcome> {
+        self.offered.stranded = self.wait_for_backlog();
+        let elapsed = self.start.elapsed();
+        let pool_cpu = system::other_threads_cpu()?.saturating_sub(self.cpu_at_start);
+        self.board.ended.get_or_init(|| ());
+        let resident_bytes = system::resident_bytes().ok();
+        while self.collect_reply() {}
+        let worker_cpus = self.scheduler.worker_cpus().to_vec();
+        self.scheduler.shutdown();
+        Ok(Outcome {
+            processors: self.ranges.len() as u64,
+            planned: self.planned,
+            elapsed,
+            offered: self.offered,
+            workers: self.board.take_totals(),
+            worker_cpus,
+            pool_cpu,
+            lateness: self.lateness,
+            resident_bytes,
+        })
+    }
+
+    /// Returns the number of requests that never arrived.
+    fn wait_for_backlog(&self) -> u64 {
+        let sent = self.offered.writes + self.offered.reads;
+        let (mut last_backlog, mut last_change) = (u64::MAX, Instant::now());
+        loop {
+            let backlog = sent.saturating_sub(self.board.requests_seen());
+            if backlog != last_backlog {
+                (last_backlog, last_change) = (backlog, Instant::now());
+            }
+            if backlog == 0 || last_change.elapsed() > PATIENCE {
+                return backlog;
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+}
+
+fn start_range(handle: &Handle, broadcasts: u64) -> Result<Sender<Message>> {
+    const REFUSED: &str = "cannot start a processor";
+    let reservation = handle
+        .reserve(ProcessorOptions::new().ticks(true))
+        .context(REFUSED)?;
+    let (sender, inbox) = mailbox::Builder::new(MAILBOX_CAPACITY).build(
+        handle,
+        reservation.id(),
+        Events::QUEUED_DATA,
+    );
+    reservation
+        .start(Range::new(inbox, broadcasts))
+        .context(REFUSED)?;
+    Ok(sender)
+}

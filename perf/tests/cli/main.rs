@@ -1,0 +1,7 @@
+//! Runs the built program as its users do. Nothing here asserts a speed.
+
+mod chart;
+mod compare;
+mod load;
+mod program;
+mod replay;
