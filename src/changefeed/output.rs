@@ -86,6 +86,8 @@ impl Output {
         if !self.pacing.admit(resolved, urgent) {
             return Ok(());
         }
+        // Rows above `resolved` may have come since it was saved.
+        self.flush()?;
         let message = self.encoder.encode_resolved(resolved)?;
         self.unflushed = true;
         self.sink.emit_resolved(message).map_err(Error::Sink)?;

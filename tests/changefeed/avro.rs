@@ -91,7 +91,7 @@ fn framing_and_every_type() {
         vec![7].into(),
     ];
     let types = values.iter().map(|it| it.column_type().unwrap());
-    let foo = table(
+    let version = table(
         "foo",
         &["i", "t", "f", "s", "b"]
             .into_iter()
@@ -100,7 +100,7 @@ fn framing_and_every_type() {
     );
     let options = Options::new().avro(registry.clone());
     let mut encoder = Encoder::new(&options.key_in_value(true).topic_in_value(true)).unwrap();
-    let message = encoder.encode_row(insert(&foo, &values)).unwrap();
+    let message = encoder.encode_row(insert(&version, &values)).unwrap();
     // Schema 1, the union's second branch, and -2 in zigzag form.
     assert_eq!(message.key, [0, 0, 0, 0, 1, 2, 3]);
     let after = json!({"i": -2, "t": true, "f": 1.5, "s": "é", "b": [7]});
@@ -144,10 +144,10 @@ fn envelopes_are_checked_as_for_json() {
     let key_only = avro(Envelope::KeyOnly);
     assert!(refusal(key_only.clone().updated(true)).contains("key_only"));
 
-    let (foo, values) = (table("foo", &[("a", ColumnType::Int)]), [1.into()]);
+    let (version, values) = (table("foo", &[("a", ColumnType::Int)]), [1.into()]);
     let mut encoder = Encoder::new(&key_only).unwrap();
     assert_eq!(
-        encoder.encode_row(insert(&foo, &values)).unwrap().value,
+        encoder.encode_row(insert(&version, &values)).unwrap().value,
         None
     );
 }
@@ -167,9 +167,9 @@ fn a_schema_is_registered_once_and_a_failure_is_reported() {
     }
     let subjects = Arc::default();
     let mut encoder = Encoder::new(&Options::new().avro(Two(Arc::clone(&subjects)))).unwrap();
-    let (foo, values) = (table("foo", &[("a", ColumnType::Int)]), [1.into()]);
+    let (version, values) = (table("foo", &[("a", ColumnType::Int)]), [1.into()]);
     for _ in 0..3 {
-        let message = encoder.encode_row(insert(&foo, &values)).unwrap();
+        let message = encoder.encode_row(insert(&version, &values)).unwrap();
         assert_eq!(message.key[..5], [0, 1, 2, 3, 4]);
     }
     assert_eq!(*subjects.lock().unwrap(), ["foo-key", "foo-value"]);

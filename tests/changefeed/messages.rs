@@ -27,14 +27,14 @@ pub fn insert<'a>(table: &'a TableVersion, values: &'a [Datum]) -> Change<'a> {
 
 /// The values for an insert, a delete and a resolved timestamp.
 fn texts(options: Options) -> [String; 3] {
-    let foo = table("foo", &[("b", ColumnType::Int), ("A", ColumnType::String)]);
+    let version = table("foo", &[("b", ColumnType::Int), ("A", ColumnType::String)]);
     let values = [1.into(), "x".into()];
-    let delete = insert(&foo, &values)
+    let delete = insert(&version, &values)
         .after(None)
-        .before(Row::new(&foo, &values).ok());
+        .before(Row::new(&version, &values).ok());
     let mut encoder = Encoder::new(&options).unwrap();
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
-    let [insert, delete] = [insert(&foo, &values), delete].map(|change| {
+    let [insert, delete] = [insert(&version, &values), delete].map(|change| {
         let message = encoder.encode_row(change).unwrap();
         assert_eq!((message.topic, message.key), ("foo", &b"[1]"[..]));
         message.value.map_or("none".into(), text)
@@ -79,9 +79,11 @@ fn row_and_key_only_envelopes() {
 
 #[test]
 fn a_column_never_hides_the_metadata() {
-    let foo = table("foo", &[("__crdb__", ColumnType::Int)]);
+    let version = table("foo", &[("__crdb__", ColumnType::Int)]);
     let mut encoder = Encoder::new(&Options::new().envelope(Envelope::Row).updated(true)).unwrap();
-    let error = encoder.encode_row(insert(&foo, &[1.into()])).unwrap_err();
+    let error = encoder
+        .encode_row(insert(&version, &[1.into()]))
+        .unwrap_err();
     assert!(matches!(error, Error::InvalidRow { .. }), "{error}");
 }
 
@@ -99,9 +101,9 @@ fn awkward_values_stay_valid_json() {
     ];
     let mut encoder = Encoder::new(&Options::new()).unwrap();
     for (datum, expected) in cases {
-        let foo = table("foo", &[("a", datum.column_type().unwrap())]);
+        let version = table("foo", &[("a", datum.column_type().unwrap())]);
         let values = [datum];
-        let message = encoder.encode_row(insert(&foo, &values)).unwrap();
+        let message = encoder.encode_row(insert(&version, &values)).unwrap();
         assert_eq!(str::from_utf8(message.key), Ok(expected));
     }
 }
@@ -150,7 +152,7 @@ fn invalid_pairs_are_refused_by_name() {
 fn a_file_sink_appends_whole_lines() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("out.ndjson");
-    let foo = table("f\"oo", &[("a", ColumnType::Int)]);
+    let version = table("f\"oo", &[("a", ColumnType::Int)]);
     let mut encoder = Encoder::new(&Options::new().envelope(Envelope::KeyOnly)).unwrap();
     let lines = concat!(
         r#"{"topic":"f\"oo","key":[1],"value":null}"#,
@@ -163,7 +165,7 @@ fn a_file_sink_appends_whole_lines() {
     for left in torn.chain([format!("{lines}{long_tail}"), format!("{lines}\0\0")]) {
         std::fs::write(&path, &left).unwrap();
         let mut sink = FileSink::open(&path).unwrap();
-        sink.emit_row(encoder.encode_row(insert(&foo, &[1.into()])).unwrap())
+        sink.emit_row(encoder.encode_row(insert(&version, &[1.into()])).unwrap())
             .unwrap();
         sink.emit_resolved(encoder.encode_resolved(AT).unwrap())
             .unwrap();

@@ -421,6 +421,12 @@ fn the_validators_hold_in_random_histories() {
     );
 }
 
+/// An overdue resolved message once overtook the flush of another table's later row.
+#[test]
+fn a_seed_that_once_failed_passes() {
+    Simulation::new(160, &mut Coverage::new()).run();
+}
+
 #[test]
 fn a_seed_gives_the_same_messages_each_time() {
     for seed in 0..3 {

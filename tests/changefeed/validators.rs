@@ -14,6 +14,9 @@ use crate::world::{World, resolving};
 
 type Verdict = Result<(), String>;
 type Object = Map<String, Value>;
+type Entries = Vec<(usize, Entry)>;
+/// A key's partition, and its values so far.
+type Seen<'a> = (usize, BTreeMap<Timestamp, &'a Value>);
 
 macro_rules! ensure {
     ($condition:expr, $($reason:tt)*) => {
@@ -119,7 +122,7 @@ pub fn validate(
 
 fn order(log: &[(usize, Entry)]) -> Verdict {
     let mut resolved: HashMap<usize, Timestamp> = HashMap::new();
-    let mut keys: HashMap<(&str, String), (usize, BTreeMap<Timestamp, &Value>)> = HashMap::new();
+    let mut keys: HashMap<(&str, String), Seen<'_>> = HashMap::new();
     for (partition, entry) in log {
         let resolved = resolved.entry(*partition).or_default();
         let message = match entry {
@@ -255,7 +258,7 @@ fn each_validator_catches_its_faults() {
         }
         entry
     };
-    let caught = |reason: &str, spoil: &dyn Fn(&mut Vec<(usize, Entry)>)| {
+    let caught = |reason: &str, spoil: &dyn Fn(&mut Entries)| {
         let mut log = good.clone();
         spoil(&mut log);
         let verdict = validate(&log, 1, &truth, end).unwrap_err();
