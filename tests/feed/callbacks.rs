@@ -94,7 +94,6 @@ fn a_panic_ends_the_feed_and_is_reported() {
     let script = Script::new("");
     let feed = spawn(&script, callbacks);
     script.send("az", value("b", 2));
-    script.send("az", checkpoint("az", 5));
     let message = "in a callback".into();
     let error = feed::Error::Panicked { message };
     log.expect(&[&error.to_string()]);
