@@ -66,8 +66,8 @@ pub trait Pool: Sized + 'static {
     /// Wakes a job from inside a run.
     fn wake(cx: &mut Self::Context<'_>, id: Self::Id);
 
-    /// Wakes every job; `all` lists them, for an engine that keeps no list.
-    fn broadcast(&self, all: &[Self::Id]);
+    /// Wakes every job, from outside.
+    fn broadcast(&self);
 }
 
 /// Calls `function::<P>(trial, arguments..)` with the pool of the trial's engine.

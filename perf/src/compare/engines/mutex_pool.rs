@@ -173,7 +173,7 @@ impl Pool for MutexPool {
         shards[id.shard as usize].update(|state| state.post(id.index));
     }
 
-    fn broadcast(&self, _all: &[Id]) {
+    fn broadcast(&self) {
         for shard in self.shards.iter() {
             shard.update(|state| (0..state.flags.len() as u32).for_each(|index| state.post(index)));
         }

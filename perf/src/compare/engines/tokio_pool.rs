@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Poll, Waker};
 
 use anyhow::Result;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 use super::{After, Job, Placement, Pool};
 use crate::compare::trial::{Producer, Trial};
 
 pub struct TokioPool {
     runtime: Runtime,
+    /// Leaked, so that an ID is a plain pointer with no reference count to keep.
+    signals: Vec<&'static [Signal]>,
 }
 
 #[derive(Default)]
@@ -25,12 +27,6 @@ pub struct Signal {
 }
 
 impl Signal {
-    /// Leaked, so that an ID is a plain pointer with no reference count to keep.
-    fn leak(count: usize) -> Vec<&'static Self> {
-        let signals: Vec<Self> = (0..count).map(|_| Self::default()).collect();
-        signals.leak().iter().collect()
-    }
-
     #[inline]
     fn raise(&self) {
         if self.flags.fetch_or(1, Ordering::AcqRel) == 0
@@ -42,6 +38,15 @@ impl Signal {
 }
 
 impl TokioPool {
+    fn build(builder: &mut Builder) -> Result<Self> {
+        // There is no I/O or timer to look for between polls.
+        let runtime = builder.event_interval(u32::MAX).build()?;
+        Ok(Self {
+            runtime,
+            signals: Vec::new(),
+        })
+    }
+
     fn spawn_task(&self, signal: &'static Signal, mut job: impl Job<Self>) {
         let mut unfinished = false;
         self.runtime.spawn(poll_fn(move |cx| {
@@ -62,16 +67,12 @@ impl Pool for TokioPool {
     type Context<'a> = ();
 
     fn start(trial: &Trial, workers: usize) -> Result<Self> {
-        Ok(Self {
-            runtime: trial.tokio(workers).build()?,
-        })
+        Self::build(&mut trial.tokio(workers))
     }
 
     /// By default a busy worker takes one outside wake-up in up to 127 polls, and waits reach seconds.
     fn start_responsive(trial: &Trial, workers: usize) -> Result<Self> {
-        Ok(Self {
-            runtime: trial.tokio(workers).global_queue_interval(1).build()?,
-        })
+        Self::build(trial.tokio(workers).global_queue_interval(1))
     }
 
     fn spawn<J: Job<Self>>(
@@ -88,7 +89,9 @@ impl Pool for TokioPool {
         count: usize,
         mut job: impl FnMut(usize, &[Self::Id]) -> J,
     ) -> Result<Vec<Self::Id>> {
-        let signals = Signal::leak(count);
+        let block: &[Signal] = Vec::leak((0..count).map(|_| Signal::default()).collect());
+        self.signals.push(block);
+        let signals: Vec<Self::Id> = block.iter().collect();
         for (index, signal) in signals.iter().enumerate() {
             self.spawn_task(signal, job(index, &signals));
         }
@@ -109,7 +112,14 @@ impl Pool for TokioPool {
         signal.raise();
     }
 
-    fn broadcast(&self, all: &[Self::Id]) {
-        all.iter().for_each(|signal| signal.raise());
+    /// Each worker wakes a share, as wake-ups from inside reach the shared queue in batches.
+    fn broadcast(&self) {
+        let workers = self.runtime.metrics().num_workers();
+        for block in &self.signals {
+            for share in block.chunks(block.len().div_ceil(workers).max(1)) {
+                self.runtime
+                    .spawn(async move { share.iter().for_each(Signal::raise) });
+            }
+        }
     }
 }

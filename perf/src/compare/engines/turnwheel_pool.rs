@@ -80,7 +80,7 @@ impl Pool for TurnwheelPool {
         let _ = cx.schedule(id, WORK);
     }
 
-    fn broadcast(&self, _all: &[ProcessorId]) {
+    fn broadcast(&self) {
         self.handle.broadcast(WORK);
     }
 }

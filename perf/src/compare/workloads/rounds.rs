@@ -28,10 +28,8 @@ pub fn wave<P: Pool>(trial: &Trial, processors: usize) -> Result<f64> {
 /// Mruns/s under repeated broadcasts.
 pub fn tick<P: Pool>(trial: &Trial, workers: usize, processors: usize) -> Result<f64> {
     let mut pool = P::start(trial, workers)?;
-    let ids = pool.spawn(processors, Placement::Anywhere, Count::default)?;
-    run_rounds(trial, pool, workers, processors, |pool| {
-        pool.broadcast(&ids)
-    })
+    pool.spawn(processors, Placement::Anywhere, Count::default)?;
+    run_rounds(trial, pool, workers, processors, P::broadcast)
 }
 
 fn run_rounds<P>(
@@ -60,7 +58,7 @@ pub fn memory<P: Pool>(trial: &Trial, processors: usize) -> Result<f64> {
     let ids = pool.spawn(processors, Placement::Anywhere, Count::default)?;
     let producer = trial.producer(WORKERS);
     for tick in 1..=TICKS {
-        pool.broadcast(&ids);
+        pool.broadcast();
         producer.wait_for("runs", tick * processors as u64, tally::total)?;
     }
     let grown = system::resident_bytes()?.saturating_sub(before);

@@ -52,10 +52,10 @@ pub fn cpu(trial: &Trial) -> Result<f64> {
         // This design has no timers: a thread broadcasts once a period.
         Engine::Mutex => {
             let mut pool = MutexPool::start(trial, WORKERS)?;
-            let ids = pool.spawn(PROCESSORS, Placement::Anywhere, Count::default)?;
+            pool.spawn(PROCESSORS, Placement::Anywhere, Count::default)?;
             watch(trial, created, pool, |pool| {
                 let expected = tally::total() + PROCESSORS as u64;
-                pool.broadcast(&ids);
+                pool.broadcast();
                 thread::sleep(PERIOD / 2);
                 Producer::SLEEPING.wait_for("ticks", expected, tally::total)
             })
