@@ -24,7 +24,7 @@ const PLOT_RIGHT: f64 = 500.0;
 const PLOT_TOP: f64 = 62.0;
 const ROW_HEIGHT: f64 = 26.0;
 /// The axis, in doublings. A bar that would pass its end is drawn with a point.
-const AXIS_LIMITS: (f64, f64) = (-3.0, 4.0);
+const AXIS_LIMITS: (f64, f64) = (-2.0, 5.0);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -214,6 +214,9 @@ fn draw_bar(svg: &mut String, bar: &Bar, axis: &Axis, middle: f64) -> fmt::Resul
 }
 
 fn short(value: f64) -> String {
-    let decimals = usize::from(value < 100.0) + usize::from(value < 1.0);
+    let decimals = [100.0, 1.0, 0.1, 0.01]
+        .iter()
+        .filter(|&&bound| value < bound)
+        .count();
     format!("{value:.decimals$}")
 }
