@@ -172,10 +172,16 @@ impl Fields {
     }
 }
 
+/// A number such as `1.0`, if it is small enough not to have been rounded.
+fn whole(value: &Value) -> Option<i64> {
+    let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 1e15;
+    value.as_f64().filter(exact).map(|number| number as i64)
+}
+
 fn datum(column: &str, column_type: ColumnType, value: &Value) -> Result<Datum> {
     let datum = match column_type {
         _ if value.is_null() => Some(Datum::Null),
-        ColumnType::Int => value.as_i64().map(Datum::from),
+        ColumnType::Int => value.as_i64().or_else(|| whole(value)).map(Datum::from),
         ColumnType::Float => value.as_f64().map(Datum::from),
         ColumnType::Bool => value.as_bool().map(Datum::from),
         ColumnType::String => value.as_str().map(Datum::from),

@@ -50,7 +50,8 @@ fn the_tour_prints_its_changes() {
 #[test]
 fn other_ways_to_save_a_script_give_the_same_messages() {
     let windows = format!("\u{feff}{}\r\n", TOUR.replace('\n', "\r\n"));
-    for script in [windows, TOUR.replace('\n', " \n\n# a comment\n\t")] {
+    let pointed = TOUR.replace(": 1", ": 1.0");
+    for script in [windows, pointed, TOUR.replace('\n', " \n\n# a comment\n\t")] {
         assert_eq!(play(script), play(TOUR));
     }
     let utf16 = format!("\u{feff}{TOUR}");
