@@ -106,7 +106,9 @@ fn an_initial_scan_resumes_where_and_when_it_was() {
 #[test]
 fn one_scans_progress_is_never_used_for_another() {
     for done in 1..12 {
-        let (mut world, start, [first, second]) = two_backfills();
+        let (mut world, _, [first, second]) = two_backfills();
+        // The frontier then stays put between the initial scan and the first backfill.
+        let start = first.prev();
         let options = row_by_row().cursor(start).initial_scan(InitialScan::Yes);
         let log = Log::new();
         let feed = world.feed(&["foo"], options.clone(), &log);
