@@ -1,14 +1,18 @@
 //! A temporary cluster of `turnwheel-node serve` processes on loopback.
 
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use super::client::total;
 
@@ -17,9 +21,17 @@ use super::client::total;
 /// The port is below those that the system gives to outgoing connections, so that none of them
 /// takes it while its node restarts.
 pub fn free_address() -> anyhow::Result<SocketAddr> {
-    let bind = |_| TcpListener::bind((Ipv4Addr::LOCALHOST, fastrand::u16(10_000..32_000))).ok();
-    let listener = (0..100).find_map(bind).context("no free loopback port")?;
-    Ok(listener.local_addr()?)
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..30_000).into());
+    for _ in 0..100 {
+        let address = (Ipv4Addr::LOCALHOST, NEXT.fetch_add(1, Relaxed)).into();
+        // It never listens, so a copy in a child that is being spawned does not hold the port.
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        if socket.bind(address).is_ok() {
+            return Ok(address);
+        }
+    }
+    anyhow::bail!("no free loopback port")
 }
 
 /// Waits until every range has one leader, and all but the liveness range sleep.

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use turnwheel_node::load::client::metric;
 
-use crate::support::{PROGRAM, cluster, get, put, run, send, try_write};
+use crate::support::{PROGRAM, cluster, get, pause, put, run, send, try_write};
 
 #[test]
 fn every_node_reads_what_any_node_acknowledged() {
@@ -47,9 +47,12 @@ fn a_deposed_leader_serves_no_stale_read() {
             let write = || try_write(cluster.http[1], &key, Some("new".into()));
             while write().await.is_err() {}
         }
+        // The reads are in its sockets when it thaws, still thinking that it leads.
+        let reads = keys.map(|key| tokio::spawn(get(cluster.http[0], key)));
+        pause().await;
         cluster.signal(0, Signal::CONT).unwrap();
-        for key in keys {
-            assert_eq!(get(cluster.http[0], key).await.unwrap(), "new");
+        for read in reads {
+            assert_eq!(read.await.unwrap().unwrap(), "new");
         }
     });
 }

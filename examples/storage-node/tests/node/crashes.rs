@@ -61,22 +61,24 @@ impl Clients {
         }
     }
 
-    /// Follows the whole key space. After each break it resumes, on any node, from its checkpoint.
-    async fn subscribe(&self, oracle: &mut Oracle, goal: &Cell<Timestamp>) -> usize {
-        let mut streams = 0;
+    /// Follows the whole key space. When its node dies, and now and then by choice, it resumes
+    /// on any node from its last checkpoint.
+    async fn subscribe(&self, oracle: &mut Oracle, goal: &Cell<Timestamp>) {
         loop {
             let query = format!("since={}&diff=true", oracle.resume());
             let Ok(mut feed) = Feed::open(self.any_node(), &query).await else {
                 pause().await;
                 continue;
             };
-            streams += 1;
             while let Ok(Some(line)) = feed.line().await {
                 if line["type"] == "checkpoint" {
                     oracle.checkpoint(timestamp(&line));
-                    self.checkpoint.set(timestamp(&line));
+                    let advanced = self.checkpoint.replace(timestamp(&line)) < timestamp(&line);
                     if timestamp(&line) >= goal.get() {
-                        return streams;
+                        return;
+                    }
+                    if advanced && fastrand::u8(..4) == 0 {
+                        break;
                     }
                 } else {
                     oracle.observe(&Event::Value {
@@ -88,6 +90,8 @@ impl Clients {
                 }
             }
             oracle.end();
+            // What is written meanwhile has to come from catch-up.
+            pause().await;
         }
     }
 
@@ -159,8 +163,7 @@ fn sigkill_loses_no_acknowledged_write_and_no_feed_event() {
             kill_and_restart(&mut cluster, &clients).await;
             clients.stop.set(true);
         };
-        let (streams, (), ()) = tokio::join!(clients.subscribe(&mut oracle, &end), writers, faults);
-        assert!(streams > 1, "the subscriber had to resume");
+        tokio::join!(clients.subscribe(&mut oracle, &end), writers, faults);
 
         // The nodes agree, hold every acknowledged write, and hold nothing that nobody wrote.
         let stored = join_all(

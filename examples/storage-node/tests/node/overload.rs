@@ -111,10 +111,13 @@ fn a_stalled_disk_delays_no_heartbeat() {
         let mut writes = flood(cluster.http[0], RANGES, 10);
         // Twenty rounds of heartbeats last twice as long as the longest election timeout.
         let goal = count("node_heartbeat_replies_total").await + (20 * 2 * RANGES) as f64;
-        until(async || count("node_heartbeat_replies_total").await >= goal).await;
+        until(async || {
+            assert_eq!(count("node_led_ranges").await, (RANGES + 1) as f64);
+            count("node_heartbeat_replies_total").await >= goal
+        })
+        .await;
 
         assert_eq!(count("node_elections_won_total").await, elections);
-        assert_eq!(count("node_led_ranges").await, (RANGES + 1) as f64);
         assert_eq!(count("node_writes_applied_total").await, 0.0);
         while let Some(write) = writes.try_join_next() {
             assert!(write.unwrap().is_err(), "acknowledged without an fsync");
