@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::clock::Nanos;
-use super::worker::WorkerStates;
+use super::ready::{Note, Slot, Snapshot, Turn};
+use super::worker::{Station, WorkerStates};
 use super::{Error, Events, Handle, ProcessorId, WorkerState};
 
 /// With quick units of work, the clock is read on one call of `has_budget` in this many.
@@ -14,71 +15,72 @@ const MAX_CLOCK_STRIDE: u16 = 16;
 /// Budgets are cooperative: a long run should [`charge`](Self::charge) for its work, ask
 /// [`has_budget`](Self::has_budget), and return the flags that it did not finish.
 pub struct Context<'a> {
-    handle: &'a Handle,
+    at: &'a Station<'a>,
     states: &'a mut WorkerStates,
-    worker: usize,
-    id: ProcessorId,
-    ticks: u32,
+    slot: &'a Slot,
+    taken: Snapshot,
+    index: u32,
     units: u32,
     slice: Slice,
 }
 
 /// The time slice. Most runs are over before it matters, so it starts at the second question.
-#[derive(Default)]
 struct Slice {
-    started: Option<Nanos>,
-    questions: u16,
+    /// Means nothing while `stride` is zero.
+    started: Nanos,
+    questions_left: u16,
     stride: u16,
+}
+
+impl Slice {
+    const FRESH: Self = Self {
+        started: 0,
+        questions_left: 2,
+        stride: 0,
+    };
 }
 
 impl<'a> Context<'a> {
     #[inline]
     pub(crate) fn new(
-        handle: &'a Handle,
+        at: &'a Station<'a>,
         states: &'a mut WorkerStates,
-        worker: usize,
-        id: ProcessorId,
-        ticks: u32,
+        turn: &Turn<'a>,
+        taken: Snapshot,
     ) -> Self {
-        let units = handle.shared().config.run_budget;
+        let (slot, index, units) = (turn.slot(), turn.index(), at.shared.config.run_budget);
         Self {
-            handle,
+            at,
             states,
-            worker,
-            id,
-            ticks,
+            slot,
+            taken,
+            index,
             units,
-            slice: Slice {
-                stride: 2,
-                ..Slice::default()
-            },
+            slice: Slice::FRESH,
         }
     }
 
     pub(crate) fn renew_budget(&mut self) {
-        self.units = self.handle.shared().config.run_budget;
-        self.slice = Slice {
-            stride: 2,
-            ..Slice::default()
-        };
+        self.units = self.at.shared.config.run_budget;
+        self.slice = Slice::FRESH;
     }
 
     /// The running processor.
     #[inline]
     pub fn id(&self) -> ProcessorId {
-        self.id
+        self.at.shared.ready.id(self.index, self.taken.generation())
     }
 
     /// The worker that this run is on, from zero. The next run may be on another.
     #[inline]
     pub fn worker(&self) -> usize {
-        self.worker
+        self.at.seat.index
     }
 
     /// The scheduler. Every call on it is safe inside a run.
     #[inline]
     pub fn handle(&self) -> &'a Handle {
-        self.handle
+        self.at.handle
     }
 
     /// Like [`Handle::schedule`], but faster: the processor is queued on this worker.
@@ -88,10 +90,8 @@ impl<'a> Context<'a> {
     /// As [`Handle::schedule`].
     #[inline]
     pub fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
-        self.handle
-            .shared()
-            .ready
-            .schedule(id, events, Some(self.worker))
+        self.slot.set_note(Note::Woke(id.index));
+        self.at.seat.schedule(id, events)
     }
 
     /// How many tick periods this run's [`Events::TICK`] stands for, up to 63.
@@ -99,7 +99,7 @@ impl<'a> Context<'a> {
     /// Only the scheduler's own ticks count: a `TICK` that was scheduled or returned adds none.
     #[inline]
     pub fn ticks(&self) -> u32 {
-        self.ticks
+        self.taken.ticks()
     }
 
     /// Takes units of work off the budget.
@@ -120,27 +120,31 @@ impl<'a> Context<'a> {
     /// come fast, is checked at one in sixteen.
     #[inline]
     pub fn has_budget(&mut self) -> bool {
-        self.slice.questions += 1;
-        if self.slice.questions == self.slice.stride {
+        self.slice.questions_left -= 1;
+        if self.slice.questions_left == 0 {
             self.check_slice();
         }
         self.units > 0
     }
 
     fn check_slice(&mut self) {
-        let shared = self.handle.shared();
-        let (now, limit) = (shared.ready.clock.now(), shared.config.time_slice);
-        let elapsed = self
-            .slice
-            .started
-            .map(|started| now.saturating_sub(started));
-        self.slice.started.get_or_insert(now);
-        self.slice.questions = 0;
-        self.slice.stride = match elapsed {
-            Some(elapsed) if elapsed < limit / 8 => (self.slice.stride * 4).min(MAX_CLOCK_STRIDE),
-            _ => 1,
+        let (now, limit) = (
+            self.at.shared.ready.clock.now(),
+            self.at.shared.config.time_slice,
+        );
+        let slice = &mut self.slice;
+        if slice.stride == 0 {
+            slice.started = now;
+        }
+        let elapsed = now.saturating_sub(slice.started);
+        let is_quick = elapsed < limit / 8;
+        slice.stride = if is_quick {
+            (slice.stride * 4).clamp(1, MAX_CLOCK_STRIDE)
+        } else {
+            1
         };
-        if elapsed.is_some_and(|elapsed| elapsed >= limit) {
+        slice.questions_left = slice.stride;
+        if elapsed >= limit {
             self.units = 0;
         }
     }
@@ -156,8 +160,8 @@ impl fmt::Debug for Context<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut context = f.debug_struct("Context");
         context
-            .field("id", &self.id)
-            .field("worker", &self.worker)
+            .field("id", &self.id())
+            .field("worker", &self.worker())
             .field("remaining", &self.units);
         context.finish_non_exhaustive()
     }

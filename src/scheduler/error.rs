@@ -14,7 +14,8 @@ pub enum Error {
     ShuttingDown,
     /// The ID came from another scheduler.
     ForeignId,
-    /// [`Builder::max_processors`](crate::Builder::max_processors) is reached.
+    /// [`Builder::max_processors`](crate::Builder::max_processors) is reached, or the
+    /// limit of 1,024 distinct processor types.
     TooManyProcessors,
     /// [`Builder::max_requests`](crate::Builder::max_requests) is reached for this processor.
     TooManyRequests,
@@ -42,7 +43,7 @@ impl fmt::Display for Error {
             Self::Gone => "the processor is gone",
             Self::ShuttingDown => "the scheduler is shutting down",
             Self::ForeignId => "the processor ID belongs to another scheduler",
-            Self::TooManyProcessors => "the scheduler has reached max_processors",
+            Self::TooManyProcessors => "the scheduler has max_processors, or 1,024 types of them",
             Self::TooManyRequests => "the processor has max_requests waiting",
             Self::TooManyTimers => "the scheduler has max_timers pending",
             Self::TooManyJobs => "the blocking lane has max_jobs waiting",

@@ -73,7 +73,7 @@ impl Handle {
     /// [`Error::Gone`], [`Error::ShuttingDown`] or [`Error::ForeignId`].
     #[inline]
     pub fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
-        self.0.ready.schedule(id, events, None)
+        self.0.ready.schedule(id, events)
     }
 
     /// Schedules each of `ids`, faster than one by one. Skips those that

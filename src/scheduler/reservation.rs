@@ -45,16 +45,16 @@ impl Reservation {
     ///
     /// # Errors
     ///
-    /// [`Error::ShuttingDown`]. The processor is then dropped without a run.
+    /// [`Error::ShuttingDown`], or [`Error::TooManyProcessors`] for a 1,025th type. The processor is then dropped without a run.
     pub fn start(mut self, processor: impl Processor) -> Result<ProcessorId, Error> {
         let ready = &self.handle.shared().ready;
-        ready.admit()?;
+        let kind = ready.admit()?;
         if let Some(turn) = self
             .reserved
             .take()
             .and_then(|reserved| ready.resume(reserved))
         {
-            ready.start(turn, processor);
+            ready.start(turn, processor, kind);
         }
         Ok(self.id)
     }

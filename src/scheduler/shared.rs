@@ -59,7 +59,7 @@ impl Shared {
         turn.close();
         let was_admitted = turn.slot().has_processor();
         let name = self.detach(id);
-        if let Err(payload) = contain(|| turn.drop_processor()) {
+        if let Err(payload) = contain(|| turn.drop_processor(&self.ready.kinds)) {
             self.reporter.panicked(Some(id), name, payload);
         }
         if self.ready.release(turn, was_admitted) {
@@ -79,6 +79,11 @@ impl Shared {
         self.ready.sleep.wake_all();
         self.schedule.alert();
         self.jobs.wake_all();
+    }
+
+    /// A virtual clock would never end the spin.
+    pub(crate) fn can_spin(&self) -> bool {
+        self.config.spin > 0 && !self.ready.clock.is_virtual()
     }
 
     pub(crate) fn is_finished(&self) -> bool {

@@ -172,11 +172,9 @@ impl Builder {
         let count = self.workers.unwrap_or(default_workers);
         self.config.workers = count;
         self.config.validate()?;
-        let worker = |index| {
-            let states = self.states.iter().map(|make| make(index)).collect();
-            Worker::new(index, count, WorkerStates::new(states))
-        };
-        let workers = (0..count).map(worker).collect();
+        let states =
+            |index| WorkerStates::new(self.states.iter().map(|make| make(index)).collect());
+        let workers = Worker::crew(count, states);
         let reporter = Reporter::new(self.listener, self.abort_on_panic);
         Ok((
             Handle::new(Shared::new(self.config, clock, reporter)),

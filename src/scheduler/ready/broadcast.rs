@@ -126,7 +126,7 @@ impl Sweep {
     }
 
     /// Up to `limit` slots, which the caller must visit at once, and whether they end a pass.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(
         &self,
         broadcasts: &Broadcasts,

@@ -1,42 +1,42 @@
 //! Which processors are ready, and who runs them next. No user code runs in here, bar `Turn`'s calls.
 
 mod broadcast;
+pub(crate) mod inbox;
+mod kinds;
+pub(crate) mod local;
 mod once;
 mod post;
 mod prefetch;
-pub(crate) mod queue;
 mod registry;
+mod seat;
 mod sleep;
 mod slot;
 mod state;
 mod table;
-mod take;
 
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
 use self::broadcast::{Broadcasts, Sweep};
-use self::queue::Queue;
+use self::inbox::Inbox;
+use self::kinds::Kinds;
+use self::local::LocalRing;
 use self::registry::Registry;
 use self::sleep::Sleep;
-use self::slot::Slot;
 use self::table::{MAX_PROCESSORS, Table};
 use super::clock::Clock;
 use super::sync::{AtomicBool, Mutex, Ordering, sized};
 use super::{Error, ProcessorId};
 
 pub(crate) use self::registry::Reserved;
-pub(crate) use self::slot::Turn;
+pub(crate) use self::seat::{BATCH, Seat, Swept};
+pub(crate) use self::slot::{Note, Slot, Turn};
 pub(crate) use self::state::{Post, Snapshot};
-pub(crate) use self::take::Swept;
-
-/// A worker adds other shards' processors to its queue only while that is shorter than this.
-/// So a queue never holds more than its own shard and this many guests.
-const GUEST_QUOTA: u32 = sized(2047, 1);
 
 struct Shard {
-    queue: Queue,
+    local: CachePadded<LocalRing>,
+    inbox: Inbox,
     sweep: CachePadded<Sweep>,
 }
 
@@ -46,7 +46,10 @@ pub(crate) struct Ready {
     table: Table,
     shards: Box<[Shard]>,
     /// One lane for all workers, so that a priority processor waits for the first to be free.
-    priority: Queue,
+    priority: Inbox,
+    /// Spares each pick a look at a lane that was never used. Set before any push to it.
+    uses_priority: std::sync::atomic::AtomicBool,
+    pub(crate) kinds: Kinds,
     pub(crate) broadcasts: Broadcasts,
     /// When the last broadcast was made, for the metrics.
     broadcast_stamp: AtomicU32,
@@ -66,14 +69,17 @@ impl Ready {
         let limit = max_processors.min(MAX_PROCESSORS);
         let (table, unused) = Table::new(limit, workers);
         let shard = |_| Shard {
-            queue: Queue::with_room(GUEST_QUOTA as usize),
+            local: CachePadded::new(LocalRing::new()),
+            inbox: Inbox::with_room(sized(1023, 1) as usize),
             sweep: CachePadded::new(Sweep::new()),
         };
         Self {
             tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
             table,
             shards: (0..workers).map(shard).collect(),
-            priority: Queue::with_room(1),
+            priority: Inbox::with_room(1),
+            uses_priority: false.into(),
+            kinds: Kinds::new(),
             broadcasts: Broadcasts::new(),
             broadcast_stamp: AtomicU32::new(0),
             sleep: Sleep::new(workers),

@@ -1,9 +1,9 @@
 //! The producers' side: making processors ready.
 
+use super::Ready;
 use super::prefetch::prefetch;
 use super::slot::{Claim, Turn};
 use super::state::Post;
-use super::{GUEST_QUOTA, Ready};
 use crate::scheduler::sync::Ordering;
 use crate::scheduler::{Error, Events, ProcessorId};
 
@@ -11,8 +11,8 @@ use crate::scheduler::{Error, Events, ProcessorId};
 const LOOKAHEAD: usize = 8;
 /// A bulk post wakes a worker after this many pushes, and at its end.
 const PUSHES_PER_WAKE: usize = 2048;
-/// Stamps count in units of 32 ns, and so wrap after 137 s.
-const STAMP_SHIFT: u32 = 5;
+/// Stamps count 31 bits of 64 ns, and so wrap after 137 s.
+const STAMP_SHIFT: u32 = 6;
 
 /// Picks one number in 256, evenly and with no period for a workload to fall in step with.
 #[inline]
@@ -23,7 +23,7 @@ pub(super) fn is_sampled(number: u64) -> bool {
 
 impl Ready {
     /// Posts, and returns the turn and its lane if the caller has won it and must enqueue it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(
         &self,
         id: ProcessorId,
@@ -39,19 +39,13 @@ impl Ready {
         }
     }
 
-    /// `worker` is the caller, if it is one: the processor then stays with it.
     #[inline]
-    pub(crate) fn schedule(
-        &self,
-        id: ProcessorId,
-        events: Events,
-        worker: Option<usize>,
-    ) -> Result<(), Error> {
+    pub(crate) fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
         if events.is_empty() {
             return self.check(id);
         }
         if let Some((turn, priority)) = self.claim(id, Post::events(events))? {
-            self.enqueue_and_wake(turn, priority, worker);
+            self.enqueue_and_wake(turn, priority);
         }
         Ok(())
     }
@@ -75,7 +69,7 @@ impl Ready {
         for claimed in ids.filter_map(|id| self.claim(id, post).ok()) {
             accepted += 1;
             if let Some((turn, priority)) = claimed {
-                shard = self.enqueue(turn, priority, None);
+                shard = self.enqueue(turn, priority);
                 pushes += 1;
                 if pushes.is_multiple_of(PUSHES_PER_WAKE) {
                     self.sleep.wake_one(shard);
@@ -98,59 +92,44 @@ impl Ready {
             }
             self.broadcasts.publish(events, |&id| {
                 if let Ok(Some((turn, priority))) = self.claim(id, Post::RECHECK) {
-                    self.enqueue(turn, priority, None);
+                    self.enqueue(turn, priority);
                 }
             });
             self.sleep.wake_one(0);
         }
     }
 
-    #[inline]
-    pub(crate) fn enqueue_and_wake(&self, turn: Turn<'_>, priority: bool, worker: Option<usize>) {
-        self.sleep.wake_one(self.enqueue(turn, priority, worker));
+    #[inline(always)]
+    pub(crate) fn enqueue_and_wake(&self, turn: Turn<'_>, priority: bool) {
+        self.sleep.wake_one(self.enqueue(turn, priority));
     }
 
-    /// Queues a turn, and returns the worker best placed to take it. The caller owes a wake-up.
-    #[inline]
-    pub(crate) fn enqueue(
-        &self,
-        mut turn: Turn<'_>,
-        priority: bool,
-        worker: Option<usize>,
-    ) -> usize {
+    /// Queues a turn at home, and returns that shard. The caller owes a wake-up.
+    #[inline(always)]
+    pub(super) fn enqueue(&self, mut turn: Turn<'_>, priority: bool) -> usize {
         let home = self.table.home(turn.index());
-        let shard = worker.unwrap_or(home);
-        let queue = if priority {
+        let inbox = if priority {
             &self.priority
         } else {
-            &self.shards[shard].queue
+            &self.shards[home].inbox
         };
-        if cfg!(feature = "metrics") && is_sampled(queue.pushes()) && turn.stamp() == 0 {
+        if cfg!(feature = "metrics") && is_sampled(inbox.pushes()) {
             turn.set_stamp(self.stamp());
         }
-        let index = turn.into_index();
-        let is_guest = !priority && shard != home;
-        if queue.push(index, is_guest.then_some(GUEST_QUOTA)) {
-            return shard;
-        }
-        self.send_home(index, home)
-    }
-
-    #[cold]
-    fn send_home(&self, index: u32, home: usize) -> usize {
-        self.shards[home].queue.push(index, None);
+        inbox.push(turn.into_index());
         home
     }
 
-    /// The time, in the form that a slot can hold. Never zero.
+    /// The time, in the form that a slot can hold.
     #[cold]
-    fn stamp(&self) -> u32 {
-        ((self.clock.now() >> STAMP_SHIFT) as u32).max(1)
+    pub(super) fn stamp(&self) -> u32 {
+        (self.clock.now() >> STAMP_SHIFT) as u32
     }
 
     /// The nanoseconds from `stamp` to `now`.
     #[cfg(feature = "metrics")]
     pub(crate) fn waited(stamp: u32, now: u64) -> u64 {
-        u64::from(((now >> STAMP_SHIFT) as u32).max(1).wrapping_sub(stamp)) << STAMP_SHIFT
+        let units = ((now >> STAMP_SHIFT) as u32).wrapping_sub(stamp) & (u32::MAX >> 1);
+        u64::from(units) << STAMP_SHIFT
     }
 }

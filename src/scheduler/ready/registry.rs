@@ -2,16 +2,18 @@
 
 #![allow(unsafe_code)]
 
+use super::Ready;
+use super::kinds::{Kind, KindNumbers};
 use super::slot::{Slot, Turn};
 use super::state::Post;
 use super::table::Unused;
-use super::{GUEST_QUOTA, Ready};
 use crate::scheduler::sync::Ordering;
 use crate::scheduler::{Error, Events, Processor, ProcessorId};
 
 /// **The access rule.** An index is in a `vacant` list only between its `vacate` and its next `occupy`.
 pub(crate) struct Registry {
     unused: Unused,
+    kinds: KindNumbers,
     shards: Vec<ShardSlots>,
     next_shard: usize,
     limit: usize,
@@ -31,6 +33,7 @@ impl Registry {
         let shards = vec![ShardSlots::default(); shards];
         Self {
             unused,
+            kinds: KindNumbers::new(),
             shards,
             next_shard: 0,
             limit,
@@ -73,6 +76,7 @@ impl Ready {
         registry.occupied += 1;
         if priority {
             registry.priority += 1;
+            self.uses_priority.store(true, Ordering::Relaxed);
             self.priority.reserve(registry.priority);
         }
         // SAFETY: the access rule; the slot is new or off a `vacant` list, under the lock.
@@ -92,9 +96,7 @@ impl Ready {
             None => {
                 let index = self.table.extend(&mut registry.unused, shard)?;
                 slots.total += 1;
-                self.shards[shard]
-                    .queue
-                    .reserve(slots.total + GUEST_QUOTA as usize);
+                self.shards[shard].inbox.reserve(slots.total);
                 index
             }
         };
@@ -108,21 +110,25 @@ impl Ready {
     }
 
     /// Counts in a processor that is about to start, so that shutdown waits for it.
-    pub(crate) fn admit(&self) -> Result<(), Error> {
-        let _registry = self.registry.lock();
+    pub(crate) fn admit<P: Processor>(&self) -> Result<Kind<P>, Error> {
+        let mut registry = self.registry.lock();
         if self.is_closed() {
             return Err(Error::ShuttingDown);
         }
+        let kind = self
+            .kinds
+            .of(&mut registry.kinds)
+            .ok_or(Error::TooManyProcessors)?;
         self.live.store(self.live() + 1, Ordering::Relaxed);
-        Ok(())
+        Ok(kind)
     }
 
     /// Starts an admitted processor, at once if something was posted to its reservation.
-    pub(crate) fn start(&self, mut turn: Turn<'_>, processor: impl Processor) {
-        turn.install(processor);
+    pub(crate) fn start<P: Processor>(&self, mut turn: Turn<'_>, processor: P, kind: Kind<P>) {
+        turn.install(processor, kind);
         let state = turn.slot().snapshot();
         if let Some(turn) = turn.finish(state) {
-            self.enqueue_and_wake(turn, state.is_priority(), None);
+            self.enqueue_and_wake(turn, state.is_priority());
         }
     }
 

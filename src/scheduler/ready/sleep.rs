@@ -14,6 +14,10 @@
 //! sees the sleeper, or no longer counts on the searcher. A sleeper takes its announcement back
 //! before it searches, so a producer that saw it is seen in turn.
 //!
+//! A worker that requeues a processor publishes with a plain store, and makes its next pop from the
+//! same ring serve as the `SeqCst` operation: a look that comes after it in the order reads that
+//! ring's head first, and so acquires the store.
+//!
 //! Only a worker changes its own standing. So a producer that is descheduled halfway through has
 //! claimed nothing here, and the next one wakes the same sleeper.
 

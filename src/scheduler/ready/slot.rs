@@ -10,6 +10,7 @@
 use std::any::Any;
 use std::ptr::{self, NonNull};
 
+use super::kinds::{KIND_BITS, Kind, Kinds, Methods};
 use super::prefetch::prefetch;
 use super::state::{Finished, Post, Posted, Snapshot, State};
 use crate::scheduler::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, UnsafeCell};
@@ -19,13 +20,14 @@ use crate::scheduler::{Context, Events, Processor};
 pub(crate) struct Slot {
     state: State,
     /// Atomic because workers that do not hold the turn read it to prefetch. They never follow it.
-    boxed: AtomicPtr<Header>,
-    /// The last broadcast that the occupant has received, or was registered after.
-    seen_epoch: AtomicU64,
+    boxed: AtomicPtr<()>,
+    /// The last broadcast that the occupant has received, or was registered after. Below it, the
+    /// number of the processor's type.
+    epoch_and_kind: AtomicU64,
     /// Flags on their way to the next run with the turn itself.
     carried: UnsafeCell<Events>,
-    /// When a sampled turn was queued; zero for the rest.
-    stamp: AtomicU32,
+    /// A `Note`. Nothing depends on it but speed and the metrics.
+    note: AtomicU32,
 }
 
 #[cfg(not(turnwheel_loom))]
@@ -33,6 +35,18 @@ const _: () = assert!(size_of::<Slot>() == 32);
 
 // SAFETY: by the access rule, one thread at a time reaches the cell and the processor, which is `Send`.
 unsafe impl Sync for Slot {}
+
+const STAMP: u32 = 1 << 31;
+
+/// What a slot remembers for its next run.
+#[derive(Clone, Copy)]
+pub(crate) enum Note {
+    None,
+    /// The run is sampled, and became ready at this time.
+    Stamp(u32),
+    /// The last run woke the processor with this index.
+    Woke(u32),
+}
 
 /// The outcome of a post.
 #[must_use]
@@ -47,9 +61,9 @@ impl Slot {
         Self {
             state: State::vacant(),
             boxed: AtomicPtr::new(ptr::null_mut()),
-            seen_epoch: AtomicU64::new(0),
+            epoch_and_kind: AtomicU64::new(0),
             carried: UnsafeCell::new(Events::empty()),
-            stamp: AtomicU32::new(0),
+            note: AtomicU32::new(0),
         }
     }
 
@@ -61,7 +75,26 @@ impl Slot {
     /// An old value only makes a sweep visit a slot for nothing.
     #[inline]
     pub(crate) fn seen_epoch(&self) -> u64 {
-        self.seen_epoch.load(Ordering::Relaxed)
+        self.epoch_and_kind.load(Ordering::Relaxed) >> KIND_BITS
+    }
+
+    #[inline]
+    pub(crate) fn note(&self) -> Note {
+        match self.note.load(Ordering::Relaxed) {
+            0 => Note::None,
+            stamp @ STAMP.. => Note::Stamp(stamp & !STAMP),
+            peer => Note::Woke(peer - 1),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_note(&self, note: Note) {
+        let bits = match note {
+            Note::None => 0,
+            Note::Stamp(stamp) => stamp | STAMP,
+            Note::Woke(peer) => peer + 1,
+        };
+        self.note.store(bits, Ordering::Relaxed);
     }
 
     pub(crate) fn has_processor(&self) -> bool {
@@ -73,7 +106,7 @@ impl Slot {
         prefetch(self.boxed.load(Ordering::Relaxed));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&self, index: u32, generation: u32, post: Post) -> Claim<'_> {
         match self.state.post(generation, post) {
             Posted::Enqueue { carry, priority } => {
@@ -92,7 +125,8 @@ impl Slot {
     ///
     /// The slot is new, or [`Turn::vacate`] has happened before, and no one else occupies it.
     pub(crate) unsafe fn occupy(&self, index: u32, priority: bool, epoch: u64) -> Turn<'_> {
-        self.seen_epoch.store(epoch, Ordering::Relaxed);
+        self.epoch_and_kind
+            .store(epoch << KIND_BITS, Ordering::Relaxed);
         self.state.occupy(priority);
         Turn { slot: self, index }
     }
@@ -115,14 +149,14 @@ pub(crate) struct Turn<'a> {
     index: u32,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
     #[inline]
     pub(crate) fn index(&self) -> u32 {
         self.index
     }
 
     #[inline]
-    pub(crate) fn slot(&self) -> &Slot {
+    pub(crate) fn slot(&self) -> &'a Slot {
         self.slot
     }
 
@@ -147,17 +181,14 @@ impl Turn<'_> {
 
     #[inline]
     pub(crate) fn set_seen_epoch(&mut self, epoch: u64) {
-        self.slot.seen_epoch.store(epoch, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn stamp(&self) -> u32 {
-        self.slot.stamp.load(Ordering::Relaxed)
+        let word = &self.slot.epoch_and_kind;
+        let kind = word.load(Ordering::Relaxed) % (1 << KIND_BITS);
+        word.store(epoch << KIND_BITS | kind, Ordering::Relaxed);
     }
 
     #[inline]
     pub(crate) fn set_stamp(&mut self, stamp: u32) {
-        self.slot.stamp.store(stamp, Ordering::Relaxed);
+        self.slot.set_note(Note::Stamp(stamp));
     }
 
     pub(crate) fn close(&mut self) {
@@ -173,90 +204,62 @@ impl Turn<'_> {
         }
     }
 
-    pub(crate) fn install<P: Processor>(&mut self, processor: P) {
-        let header = Header {
-            vtable: Boxed::<P>::VTABLE,
-        };
-        let boxed = Box::into_raw(Box::new(Boxed { header, processor }));
-        self.slot.boxed.store(boxed.cast(), Ordering::Relaxed);
+    /// `kind` must come from the `Kinds` that the calls below are given: those of the slot's scheduler.
+    pub(super) fn install<P: Processor>(&mut self, processor: P, kind: Kind<P>) {
+        let word = self.slot.seen_epoch() << KIND_BITS | kind.number();
+        self.slot.epoch_and_kind.store(word, Ordering::Relaxed);
+        self.slot
+            .boxed
+            .store(Box::into_raw(Box::new(processor)).cast(), Ordering::Relaxed);
     }
 
     #[inline]
-    fn header(&self) -> Option<(NonNull<Header>, &'static VTable)> {
-        let header = NonNull::new(self.slot.boxed.load(Ordering::Relaxed))?;
-        // SAFETY: the access rule; only the holder of the turn frees the box, and clears the pointer.
-        Some((header, unsafe { header.as_ref() }.vtable))
+    fn boxed<'k>(&self, kinds: &'k Kinds) -> Option<(NonNull<()>, &'k Methods)> {
+        let methods = kinds.methods(self.slot.epoch_and_kind.load(Ordering::Relaxed))?;
+        Some((
+            NonNull::new(self.slot.boxed.load(Ordering::Relaxed))?,
+            methods,
+        ))
     }
 
     #[inline]
-    pub(crate) fn run(&mut self, events: Events, cx: &mut Context<'_>) -> Events {
-        let Some((header, vtable)) = self.header() else {
+    pub(crate) fn run(&mut self, kinds: &Kinds, events: Events, cx: &mut Context<'_>) -> Events {
+        let Some((boxed, methods)) = self.boxed(kinds) else {
             return Events::empty();
         };
-        // SAFETY: the vtable is that of the box, and the access rule makes the borrow unique.
-        unsafe { (vtable.run)(header, events, cx) }
+        // SAFETY: `install` paired the box with these methods. By the access rule the borrow is
+        // unique, and the box is alive: only the turn frees it, and then clears the pointer.
+        unsafe { (methods.run)(boxed, events, cx) }
     }
 
-    pub(crate) fn processor(&mut self) -> Option<&mut dyn Any> {
-        let (header, vtable) = self.header()?;
+    pub(crate) fn processor(&mut self, kinds: &Kinds) -> Option<&mut dyn Any> {
+        let (boxed, methods) = self.boxed(kinds)?;
         // SAFETY: as in `run`; the result borrows the turn.
-        Some(unsafe { &mut *(vtable.as_any)(header) })
+        Some(unsafe { (methods.as_any)(boxed).as_mut() })
     }
 
     /// Drops the processor, which may panic.
-    pub(crate) fn drop_processor(&mut self) {
+    pub(crate) fn drop_processor(&mut self, kinds: &Kinds) {
         struct ClearOnExit<'a>(&'a Slot);
         impl Drop for ClearOnExit<'_> {
             fn drop(&mut self) {
                 self.0.boxed.store(ptr::null_mut(), Ordering::Relaxed);
             }
         }
-        let Some((header, vtable)) = self.header() else {
+        let Some((boxed, methods)) = self.boxed(kinds) else {
             return;
         };
         // Cleared afterwards, so that a processor stuck in its `Drop` counts as a straggler.
         let _clear = ClearOnExit(self.slot);
         // SAFETY: as in `run`. The pointer is cleared before the turn can be used again.
-        unsafe { (vtable.drop)(header) }
+        unsafe { (methods.drop)(boxed) }
     }
 
     /// Ends the occupancy, and returns the index if the slot may be occupied again.
     pub(crate) fn vacate(mut self) -> Option<u32> {
         self.close();
         self.carry(Events::empty());
-        self.set_stamp(0);
+        self.slot.set_note(Note::None);
         self.slot.snapshot().is_reusable().then_some(self.index)
     }
-}
-
-/// A processor behind a thin pointer, which unlike `Box<dyn Processor>` fits in one atomic.
-#[repr(C)]
-struct Boxed<P> {
-    header: Header,
-    processor: P,
-}
-
-struct Header {
-    vtable: &'static VTable,
-}
-
-/// Each function takes a pointer to the live `Boxed<P>` that it was made for, held by no one else.
-struct VTable {
-    run: unsafe fn(NonNull<Header>, Events, &mut Context<'_>) -> Events,
-    as_any: unsafe fn(NonNull<Header>) -> *mut dyn Any,
-    drop: unsafe fn(NonNull<Header>),
-}
-
-impl<P: Processor> Boxed<P> {
-    const VTABLE: &'static VTable = &VTable {
-        run: |header, events, cx| {
-            // SAFETY: the contract of `VTable`; `repr(C)` puts the header first.
-            let boxed = unsafe { header.cast::<Self>().as_mut() };
-            boxed.processor.run(events, cx)
-        },
-        // SAFETY: as above.
-        as_any: |header| unsafe { &raw mut (*header.cast::<Self>().as_ptr()).processor },
-        // SAFETY: as above; `install` made the pointer from a `Box<Self>`.
-        drop: |header| drop(unsafe { Box::from_raw(header.cast::<Self>().as_ptr()) }),
-    };
 }

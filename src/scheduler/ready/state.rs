@@ -100,6 +100,12 @@ impl Snapshot {
         self.0 & (REQUESTS | STOPPED) != 0
     }
 
+    /// Neither requests, nor a stop, nor priority: the common case.
+    #[inline]
+    pub(crate) fn is_plain(self) -> bool {
+        self.0 & (REQUESTS | STOPPED | PRIORITY) == 0
+    }
+
     #[inline]
     pub(crate) fn is_stopped(self) -> bool {
         self.0 & STOPPED != 0
@@ -150,7 +156,7 @@ impl State {
         generation
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&self, generation: u32, post: Post) -> Posted {
         let mut word = self.0.load(Ordering::Acquire);
         loop {

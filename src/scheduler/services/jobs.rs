@@ -165,7 +165,7 @@ impl Shared {
             place.map(|place| lane.running.swap_remove(place))
         });
         // The owner may have stopped meanwhile.
-        let _ = self.ready.schedule(owner, when_done, None);
+        let _ = self.ready.schedule(owner, when_done);
         true
     }
 }

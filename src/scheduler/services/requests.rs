@@ -61,7 +61,7 @@ impl Shared {
             Ok(claimed)
         })?;
         if let Some((turn, priority)) = claimed {
-            self.ready.enqueue_and_wake(turn, priority, None);
+            self.ready.enqueue_and_wake(turn, priority);
         }
         Ok(reply)
     }
@@ -72,7 +72,7 @@ impl Shared {
         let id = cx.id();
         while let Some((request, has_more)) = self.next_request(id) {
             self.counters.requests.fetch_add(1, Ordering::Relaxed);
-            request.run(turn.processor(), cx);
+            request.run(turn.processor(&self.ready.kinds), cx);
             cx.charge(1);
             if !has_more {
                 break;

@@ -150,7 +150,7 @@ impl Shared {
                 .fetch_add(timers.len() as u64, Ordering::Relaxed);
             for &(id, events) in &timers {
                 // The processor may have stopped since.
-                let _ = self.ready.schedule(id, events, None);
+                let _ = self.ready.schedule(id, events);
                 has_fired = true;
             }
             if timers.len() < TIMERS_PER_HOLD {

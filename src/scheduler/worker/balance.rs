@@ -46,6 +46,11 @@ impl Balance {
         self.focus
     }
 
+    #[inline]
+    pub(super) fn is_helping(&self) -> bool {
+        self.focus != self.own
+    }
+
     /// Goes back to the worker's own shard.
     pub(super) fn refocus(&mut self) {
         self.focus = self.own;
@@ -78,7 +83,7 @@ impl Balance {
         let is_quick = now.saturating_sub(self.last_clock) < LOOK_INTERVAL / 4;
         self.last_clock = now;
         // Another shard's runs may be far longer than those that set the stride.
-        let keeps_pace = is_quick && self.focus == self.own;
+        let keeps_pace = is_quick && !self.is_helping();
         self.stride = if keeps_pace {
             (self.stride * 2).min(MAX_STRIDE)
         } else {

@@ -130,7 +130,7 @@ impl Worker {
     }
 
     fn call_hooks(&mut self, handle: &Handle, hook: fn(&mut (dyn WorkerState + 'static), &Handle)) {
-        self.pay_wake(handle.shared());
+        self.pay_debt(handle.shared());
         for state in &mut self.states.states {
             if let Err(payload) = contain(|| hook(state.as_mut(), handle)) {
                 handle.shared().reporter.panicked(None, None, payload);

@@ -10,22 +10,43 @@ mod status;
 
 use self::balance::Balance;
 use self::pick::Picked;
+use super::clock::Nanos;
+use super::ready::Seat;
+use super::shared::Shared;
 use super::{Events, Handle};
 
 pub use self::batch::WorkerState;
 pub(crate) use self::batch::WorkerStates;
 pub(crate) use self::status::Status;
 
+/// A worker's parts of the scheduler, looked up once.
+pub(crate) struct Station<'a> {
+    pub(crate) handle: &'a Handle,
+    pub(crate) shared: &'a Shared,
+    pub(crate) seat: Seat<'a>,
+    status: &'a Status,
+}
+
+/// What a worker must do, before any user code, for work that it has left waiting.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Debt {
+    None,
+    /// It has fenced since, or popped from its own ring, which does as well.
+    Wake,
+    FenceAndWake,
+}
+
 pub(crate) struct Worker {
     index: usize,
     states: WorkerStates,
     balance: Balance,
+    debt: Debt,
     /// Priority runs in a row.
     priority_streak: u32,
     /// Ordinary turns so far, which alternate in bursts between queue and sweep.
     turns: u32,
-    /// The worker has queued work, or stopped searching, and woken no one for it yet.
-    owes_wake: bool,
+    /// When the worker emptied an inbox that a producer is still streaming into.
+    caught_up_at: Option<Nanos>,
     /// The last idle gap was short enough for spinning to pay.
     spins: bool,
     /// The last answer of `Broadcasts::since`: from, to, and the flags between.
@@ -33,24 +54,42 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(index: usize, workers: usize, states: WorkerStates) -> Self {
-        Self {
+    /// One for each shard. Each must be driven with the handle that it was made for.
+    pub(crate) fn crew(workers: usize, mut states: impl FnMut(usize) -> WorkerStates) -> Vec<Self> {
+        let worker = |index| Self {
             index,
-            states,
+            states: states(index),
             balance: Balance::new(index, workers),
+            debt: Debt::None,
             priority_streak: 0,
             turns: 0,
-            owes_wake: false,
+            caught_up_at: None,
             spins: false,
             missed: (0, 0, Events::empty()),
+        };
+        (0..workers).map(worker).collect()
+    }
+
+    #[allow(unsafe_code)]
+    fn station<'a>(&mut self, handle: &'a Handle) -> Station<'a> {
+        let shared = handle.shared();
+        // SAFETY: a shard has one `Worker`, which keeps a station only within one `&mut` call.
+        let seat = unsafe { shared.ready.seat(self.index) };
+        Station {
+            handle,
+            shared,
+            seat,
+            status: &shared.statuses[self.index],
         }
     }
 
     /// The life of a worker's thread.
+    #[inline(never)]
     pub(crate) fn work(mut self, handle: &Handle) {
+        let at = self.station(handle);
         loop {
-            while self.step(handle) {}
-            if !self.wait_for_work(handle) {
+            while self.step(&at) {}
+            if !self.wait_for_work(&at) {
                 return self.finish(handle);
             }
         }
@@ -58,28 +97,25 @@ impl Worker {
 
     /// One step in step mode. False if there was nothing to do, not even a hook to call.
     pub(crate) fn simulate(&mut self, handle: &Handle) -> bool {
-        self.step(handle)
-            || self.steal(handle.shared())
-            || self.end_batch(handle)
-            || self.before_sleep(handle)
+        let at = self.station(handle);
+        self.step(&at) || self.steal(&at) || self.end_batch(handle) || self.before_sleep(handle)
     }
 
     /// Does one piece of this worker's own work, if it has any.
     #[inline(always)]
-    fn step(&mut self, handle: &Handle) -> bool {
-        let shared = handle.shared();
-        match self.pick(shared) {
+    fn step(&mut self, at: &Station<'_>) -> bool {
+        match self.pick(at) {
             Picked::Turn(turn) => {
-                self.pay_wake(shared);
-                self.run(handle, turn);
+                self.pay_debt(at.shared);
+                self.run(at, turn);
                 if !self.states.is_empty() {
-                    self.count_in_batch(handle);
+                    self.count_in_batch(at.handle);
                 }
             }
             Picked::Progress => {}
             Picked::Nothing => return false,
         }
-        self.balance.count_step(shared);
+        self.balance.count_step(at.shared);
         true
     }
 }

@@ -4,9 +4,8 @@
 //! broadcast sweep are each in order, and take turns in bursts of 32. So with k processors ready
 //! in a shard, fewer than k from one and k + 32 from the other go ahead of a newly ready one.
 
-use super::Worker;
-use crate::scheduler::ready::{Ready, Swept, Turn};
-use crate::scheduler::shared::Shared;
+use super::{Debt, Station, Worker};
+use crate::scheduler::ready::{BATCH, Ready, Swept, Turn};
 use crate::scheduler::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
@@ -22,52 +21,72 @@ pub(super) enum Picked<'a> {
 
 impl Worker {
     #[inline(always)]
-    pub(super) fn pick<'a>(&mut self, shared: &'a Shared) -> Picked<'a> {
-        let ready = &shared.ready;
+    pub(super) fn pick<'a>(&mut self, at: &Station<'a>) -> Picked<'a> {
+        let ready = at.seat.ready;
         if self.priority_streak < MAX_PRIORITY_STREAK
             && let Some(turn) = ready.pop_priority()
         {
             self.priority_streak += 1;
             return Picked::Turn(turn);
         }
-        if self.balance.focus() != self.index
-            && let Some(picked) = self.help(shared)
+        if self.balance.is_helping()
+            && let Some(picked) = self.help(at)
         {
             return picked;
         }
-        match self.pick_from(ready, self.index) {
-            Picked::Nothing => ready.pop_priority().map_or(Picked::Nothing, Picked::Turn),
-            picked => picked,
+        let is_sweeping = at.seat.is_sweeping();
+        if !(is_sweeping && self.is_sweeps_burst())
+            && let Some(turn) = at.seat.pop().or_else(|| self.refill(at, is_sweeping))
+        {
+            self.count_turn();
+            self.debt = self.debt.min(Debt::Wake);
+            return Picked::Turn(turn);
         }
+        if is_sweeping {
+            return self.sweep(ready, at.seat.index);
+        }
+        ready.pop_priority().map_or(Picked::Nothing, Picked::Turn)
+    }
+
+    #[inline(never)]
+    fn refill<'a>(&mut self, at: &Station<'a>, is_sweeping: bool) -> Option<Turn<'a>> {
+        if self.caught_up_at.is_some() && !is_sweeping {
+            return None;
+        }
+        let count = at.seat.refill();
+        let has_caught_up = (2..BATCH).contains(&count) && at.shared.can_spin();
+        self.caught_up_at = has_caught_up.then(|| at.seat.ready.clock.now());
+        if count == 0 {
+            return None;
+        }
+        self.debt = Debt::FenceAndWake;
+        at.seat.pop()
     }
 
     /// Serves the shard of a worker that is blocked or overloaded.
     #[cold]
-    fn help<'a>(&mut self, shared: &'a Shared) -> Option<Picked<'a>> {
-        let picked = self.pick_from(&shared.ready, self.balance.focus());
-        match picked {
-            Picked::Turn(_) => shared.statuses[self.index].steals.add(1),
-            Picked::Progress => {}
-            Picked::Nothing => {
-                self.balance.refocus();
-                return None;
-            }
-        }
+    fn help<'a>(&mut self, at: &Station<'a>) -> Option<Picked<'a>> {
+        let (ready, shard) = (at.seat.ready, self.balance.focus());
+        let is_sweeping = ready.is_sweeping(shard);
+        let picked = if !(is_sweeping && self.is_sweeps_burst())
+            && let Some(turn) = ready.pop(shard)
+        {
+            self.count_turn();
+            Picked::Turn(turn)
+        } else if is_sweeping {
+            self.sweep(ready, shard)
+        } else {
+            self.balance.refocus();
+            return None;
+        };
+        at.status
+            .steals
+            .add(u64::from(matches!(picked, Picked::Turn(_))));
         Some(picked)
     }
 
     #[inline(always)]
-    fn pick_from<'a>(&mut self, ready: &'a Ready, shard: usize) -> Picked<'a> {
-        let is_sweeping = ready.is_sweeping(shard);
-        if !(is_sweeping && self.turns & BURST != 0)
-            && let Some(turn) = ready.pop(shard)
-        {
-            self.count_turn();
-            return Picked::Turn(turn);
-        }
-        if !is_sweeping {
-            return Picked::Nothing;
-        }
+    fn sweep<'a>(&mut self, ready: &'a Ready, shard: usize) -> Picked<'a> {
         let (swept, ends_pass) = ready.sweep(shard);
         if !matches!(swept, Swept::Skipped) {
             self.count_turn();
@@ -81,6 +100,11 @@ impl Worker {
             Swept::Claimed(turn) => Picked::Turn(turn),
             Swept::Reminded | Swept::Skipped => Picked::Progress,
         }
+    }
+
+    #[inline(always)]
+    fn is_sweeps_burst(&self) -> bool {
+        self.turns & BURST != 0
     }
 
     #[inline(always)]

@@ -1,39 +1,39 @@
 //! One run: take the events, call the processor, and pass its turn on.
 
-use super::Worker;
-use crate::scheduler::ready::{Snapshot, Turn};
+use super::{Debt, Station, Worker};
+use crate::scheduler::ready::{Note, Snapshot, Turn};
 use crate::scheduler::report::{Payload, contain};
 use crate::scheduler::shared::Shared;
-use crate::scheduler::{Context, Events, Handle, ProcessorId};
+use crate::scheduler::{Context, Events};
 
 impl Worker {
     #[inline(always)]
-    pub(super) fn run(&mut self, handle: &Handle, turn: Turn<'_>) {
-        #[cfg(feature = "metrics")]
-        if turn.stamp() != 0 {
-            return self.run_timed(handle, turn);
+    pub(super) fn run(&mut self, at: &Station<'_>, turn: Turn<'_>) {
+        let note = turn.slot().note();
+        turn.slot().set_note(Note::None);
+        match note {
+            #[cfg(feature = "metrics")]
+            Note::Stamp(stamp) => self.run_timed(at, turn, stamp),
+            _ => self.run_untimed(at, turn),
         }
-        self.run_untimed(handle, turn);
     }
 
     #[cfg(feature = "metrics")]
     #[cold]
-    fn run_timed(&mut self, handle: &Handle, mut turn: Turn<'_>) {
-        let shared = handle.shared();
-        let stamp = turn.stamp();
-        turn.set_stamp(0);
-        let start = shared.ready.clock.now();
-        self.run_untimed(handle, turn);
-        let run_time = shared.ready.clock.now().saturating_sub(start);
+    #[inline(never)]
+    fn run_timed(&mut self, at: &Station<'_>, turn: Turn<'_>, stamp: u32) {
+        let clock = &at.shared.ready.clock;
+        let start = clock.now();
+        self.run_untimed(at, turn);
         let queue_wait = crate::scheduler::ready::Ready::waited(stamp, start);
-        shared.statuses[self.index]
+        at.status
             .samples
-            .record(queue_wait, run_time);
+            .record(queue_wait, clock.now().saturating_sub(start));
     }
 
     #[inline(always)]
-    fn run_untimed(&mut self, handle: &Handle, mut turn: Turn<'_>) {
-        let shared = handle.shared();
+    fn run_untimed(&mut self, at: &Station<'_>, mut turn: Turn<'_>) {
+        let shared = at.shared;
         // Taken before the run, so that a post during the run causes another.
         let taken = turn.take();
         let mut events = taken.events() | turn.carry(Events::empty());
@@ -42,36 +42,53 @@ impl Worker {
         if epoch != turn.slot().seen_epoch() {
             events |= self.missed_broadcasts(shared, &mut turn, epoch);
         }
-        if events.is_empty() && !taken.may_have_requests() {
-            return self.pass_on(shared, turn, taken, events);
+        if !taken.is_plain() || events.is_empty() {
+            return self.run_special(at, turn, taken, events);
         }
+        let mut cx = Context::new(at, &mut self.states, &turn, taken);
+        at.status.begin_run(turn.index(), taken.generation());
+        match contain(|| turn.run(&shared.ready.kinds, events, &mut cx)) {
+            Ok(unfinished) => {
+                at.status.end_run();
+                self.pass_on(at, turn, taken, unfinished);
+            }
+            Err(panic) => retire(at, turn, taken, Some(panic)),
+        }
+    }
 
-        let id = shared.ready.id(turn.index(), taken.generation());
-        let status = &shared.statuses[self.index];
-        let mut cx = Context::new(handle, &mut self.states, self.index, id, taken.ticks());
-        status.begin_run(id);
+    /// A turn with requests, a stop, priority, or nothing to do.
+    #[cold]
+    #[inline(never)]
+    fn run_special(
+        &mut self,
+        at: &Station<'_>,
+        mut turn: Turn<'_>,
+        taken: Snapshot,
+        events: Events,
+    ) {
+        if events.is_empty() && !taken.may_have_requests() {
+            return self.pass_on(at, turn, taken, events);
+        }
+        let mut cx = Context::new(at, &mut self.states, &turn, taken);
+        at.status.begin_run(turn.index(), taken.generation());
         let outcome = contain(|| {
             if taken.may_have_requests() {
-                shared.serve_requests(&mut turn, &mut cx, taken.is_stopped());
-                if events.is_empty() {
-                    return events;
-                }
+                at.shared
+                    .serve_requests(&mut turn, &mut cx, taken.is_stopped());
             }
-            turn.run(events, &mut cx)
+            if events.is_empty() {
+                events
+            } else {
+                turn.run(&at.shared.ready.kinds, events, &mut cx)
+            }
         });
-        if taken.is_priority() {
-            status.priority_runs.add(1);
-        }
+        at.status.priority_runs.add(u64::from(taken.is_priority()));
         match outcome {
             Ok(unfinished) if !taken.is_stopped() => {
-                status.end_run();
-                self.pass_on(shared, turn, taken, unfinished);
+                at.status.end_run();
+                self.pass_on(at, turn, taken, unfinished);
             }
-            // The run lasts through the retirement, so that a stuck `Drop` is reported as a stall.
-            outcome => {
-                retire(shared, turn, id, outcome.err());
-                status.end_run();
-            }
+            outcome => retire(at, turn, taken, outcome.err()),
         }
     }
 
@@ -90,7 +107,7 @@ impl Worker {
     #[inline(always)]
     fn pass_on(
         &mut self,
-        shared: &Shared,
+        at: &Station<'_>,
         mut turn: Turn<'_>,
         taken: Snapshot,
         unfinished: Events,
@@ -106,16 +123,16 @@ impl Worker {
             }
             turn.carry(unfinished);
         }
-        shared
-            .ready
-            .enqueue(turn, taken.is_priority(), Some(self.index));
+        at.seat.push(turn, taken.is_priority());
         // Put off until the next pick, which is often this same processor and leaves nothing to share.
-        self.owes_wake = true;
+        self.debt = Debt::FenceAndWake;
     }
 }
 
 #[cold]
-fn retire(shared: &Shared, mut turn: Turn<'_>, id: ProcessorId, panic: Option<Payload>) {
+fn retire(at: &Station<'_>, mut turn: Turn<'_>, taken: Snapshot, panic: Option<Payload>) {
+    let shared = at.shared;
+    let id = shared.ready.id(turn.index(), taken.generation());
     if let Some(payload) = panic {
         // Closed first, so that whoever hears of the panic finds the processor gone.
         turn.close();
@@ -124,4 +141,6 @@ fn retire(shared: &Shared, mut turn: Turn<'_>, id: ProcessorId, panic: Option<Pa
             .panicked(Some(id), shared.attachments.name(id), payload);
     }
     shared.retire(turn, id);
+    // The run lasts until here, so that a stuck `Drop` is reported as a stall.
+    at.status.end_run();
 }

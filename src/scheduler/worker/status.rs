@@ -48,9 +48,9 @@ impl Status {
     }
 
     #[inline]
-    pub(super) fn begin_run(&self, id: ProcessorId) {
+    pub(super) fn begin_run(&self, index: u32, generation: u32) {
         self.running.store(
-            u64::from(id.generation) << 32 | u64::from(id.index),
+            u64::from(generation) << 32 | u64::from(index),
             Ordering::Relaxed,
         );
     }

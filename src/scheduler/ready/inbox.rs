@@ -1,11 +1,11 @@
-//! The ready queue: a lock-free FIFO of slot indices, for any number of producers and consumers.
+//! The back of a shard's queue, and the priority lane: a lock-free FIFO of slot indices, for any number of producers and consumers.
 //!
 //! A cell holds a lap number and an index, so one CAS both claims and publishes it. There is no
 //! moment at which a descheduled producer has claimed a cell that others must wait for. The tail
 //! is only a hint of where to start looking. Consumers take a cell by a CAS on the head.
 //!
 //! A push never checks for room. A processor is in at most one queue, once, and the registry
-//! keeps each queue larger than the number of processors that can be in it.
+//! keeps each inbox larger than the number of processors whose home it is.
 //!
 //! To grow, a larger ring is linked on and a seal is pushed to the old one. Producers and
 //! consumers that reach the seal move on. Old rings stay allocated, as someone may still be
@@ -30,12 +30,6 @@ struct Ring {
     head: CachePadded<AtomicU64>,
     /// No greater than the first position not yet filled.
     tail: CachePadded<AtomicU64>,
-}
-
-enum Pushed {
-    Done,
-    TooLong,
-    Sealed,
 }
 
 /// What the cell for a position holds.
@@ -86,19 +80,13 @@ impl Ring {
         }
     }
 
-    #[inline]
-    fn push(&self, index: u32, max_len: Option<u32>) -> Pushed {
+    /// False if the ring is sealed.
+    #[inline(always)]
+    fn push(&self, index: u32) -> bool {
         let mut position = self.tail.load(Ordering::Acquire);
         loop {
             match self.read(position) {
                 Cell::Empty(old) => {
-                    let is_too_long = |max_len| {
-                        position.saturating_sub(self.head.load(Ordering::Acquire))
-                            >= u64::from(max_len)
-                    };
-                    if max_len.is_some_and(is_too_long) {
-                        return Pushed::TooLong;
-                    }
                     let new = u64::from(self.lap(position)) << 32 | u64::from(index);
                     // SeqCst orders the push before the producer's look for sleepers; see `sleep`.
                     let cell = self.cell(position);
@@ -110,10 +98,10 @@ impl Ring {
                         if index != SEAL {
                             self.tail.store(position + 1, Ordering::Release);
                         }
-                        return Pushed::Done;
+                        return true;
                     }
                 }
-                Cell::Filled(SEAL) => return Pushed::Sealed,
+                Cell::Filled(SEAL) => return false,
                 Cell::Filled(_) => position += 1,
                 // A slow producer has set the hint far back.
                 Cell::Lapped(laps) => position += u64::from(laps) << self.shift,
@@ -122,33 +110,15 @@ impl Ring {
     }
 }
 
-/// An entry taken from a queue, with a view of those behind it.
-pub(crate) struct Popped<'a> {
-    pub(crate) index: u32,
-    ring: &'a Ring,
-    position: u64,
-}
-
-impl Popped<'_> {
-    /// The entry this many places further back. Good only as a hint: a thief may have it by now.
-    #[inline]
-    pub(crate) fn peek(&self, places: u64) -> Option<u32> {
-        match self.ring.read(self.position + places) {
-            Cell::Filled(index) => Some(index),
-            _ => None,
-        }
-    }
-}
-
 /// **The access rule.** `reading` and `writing` point into the chain that `_first` owns, whose rings
-/// live, unmoved and only shared, as long as the queue.
-pub(crate) struct Queue {
+/// live, unmoved and only shared, as long as the inbox.
+pub(crate) struct Inbox {
     reading: AtomicPtr<Ring>,
     writing: AtomicPtr<Ring>,
     _first: OnceBox<Ring>,
 }
 
-impl Queue {
+impl Inbox {
     pub(crate) fn with_room(entries: usize) -> Self {
         let first = OnceBox::empty();
         first.set(Ring::with_room(entries));
@@ -177,56 +147,61 @@ impl Queue {
         next
     }
 
-    /// Appends `index`, unless the queue holds `max_len` entries or more.
-    #[inline]
-    pub(crate) fn push(&self, index: u32, max_len: Option<u32>) -> bool {
+    #[inline(always)]
+    pub(crate) fn push(&self, index: u32) {
         let mut ring = self.ring(&self.writing);
-        loop {
-            match ring.push(index, max_len) {
-                Pushed::Done => return true,
-                Pushed::TooLong => return false,
-                Pushed::Sealed => ring = Self::leave(&self.writing, ring),
-            }
+        while !ring.push(index) {
+            ring = Self::leave(&self.writing, ring);
         }
     }
 
-    /// The oldest entry, left in place.
-    #[inline]
-    fn front(&self) -> Option<Popped<'_>> {
+    /// Where the oldest entry is.
+    #[inline(always)]
+    fn front(&self) -> Option<(&Ring, u64)> {
         let mut ring = self.ring(&self.reading);
         loop {
             let position = ring.head.load(Ordering::Acquire);
             match ring.read(position) {
-                Cell::Filled(SEAL) => ring = Self::leave(&self.reading, ring),
-                Cell::Filled(index) => {
-                    return Some(Popped {
-                        index,
-                        ring,
-                        position,
-                    });
-                }
                 Cell::Empty(_) => return None,
+                Cell::Filled(SEAL) => ring = Self::leave(&self.reading, ring),
+                Cell::Filled(_) => return Some((ring, position)),
                 Cell::Lapped(_) => {}
             }
         }
     }
 
-    #[inline]
-    pub(crate) fn pop(&self) -> Option<Popped<'_>> {
-        loop {
-            let front = self.front()?;
-            let (head, position) = (&front.ring.head, front.position);
-            // AcqRel chains all pops, so that each read of a cell comes before the push that reuses it.
-            if head
-                .compare_exchange(position, position + 1, Ordering::AcqRel, Ordering::Relaxed)
-                .is_ok()
-            {
-                return Some(front);
-            }
-        }
+    pub(crate) fn pop(&self) -> Option<u32> {
+        let mut popped = 0;
+        (self.pop_many(1, |_, index| popped = index) > 0).then_some(popped)
     }
 
+    /// Takes up to `limit` entries at once, and returns how many. They are what `stage` was last
+    /// given for the offsets below that.
     #[inline]
+    pub(crate) fn pop_many(&self, limit: usize, mut stage: impl FnMut(usize, u32)) -> usize {
+        while let Some((ring, head)) = self.front() {
+            let mut count = 0;
+            while count < limit
+                && let Cell::Filled(index) = ring.read(head + count as u64)
+                && index != SEAL
+            {
+                stage(count, index);
+                count += 1;
+            }
+            // AcqRel chains all pops, so that each read of a cell comes before the push that reuses it.
+            let end = head + count as u64;
+            if ring
+                .head
+                .compare_exchange(head, end, Ordering::AcqRel, Ordering::Relaxed)
+                .is_ok()
+            {
+                return count;
+            }
+        }
+        0
+    }
+
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.front().is_none()
     }
@@ -239,8 +214,10 @@ impl Queue {
 
     /// An estimate, but zero only if the queue is empty.
     pub(crate) fn len(&self) -> usize {
-        let Some(front) = self.front() else { return 0 };
-        let rings = std::iter::successors(Some(front.ring), |ring| ring.next.get());
+        let Some((front, _)) = self.front() else {
+            return 0;
+        };
+        let rings = std::iter::successors(Some(front), |ring| ring.next.get());
         let len = |ring: &Ring| {
             ring.tail
                 .load(Ordering::Relaxed)
@@ -254,7 +231,7 @@ impl Queue {
         let ring = self.ring(&self.writing);
         if entries >= ring.cells.len() {
             ring.next.set(Ring::with_room(entries));
-            ring.push(SEAL, None);
+            ring.push(SEAL);
             Self::leave(&self.writing, ring);
         }
     }
