@@ -72,7 +72,7 @@ BUGS = [
         let queued: Vec<_> = std::iter::from_fn(|| self.pop(0)).collect();
         for turn in queued {
             ids.push(self.id(turn.index(), turn.slot().snapshot().generation()));
-            self.enqueue_and_wake(turn, false, None);
+            self.enqueue_and_wake(turn, false);
         }
         self.post_many(&ids, Post::events(Events::STOPPED));""",
     ),
@@ -89,8 +89,8 @@ BUGS = [
     ),
     Bug(
         "a tail hint past the seal",
-        "queue::a_producer_follows_two_growths",
-        "ready/queue.rs",
+        "inbox::a_producer_follows_two_growths",
+        "ready/inbox.rs",
         "if index != SEAL {",
         "if true {",
     ),
@@ -98,8 +98,15 @@ BUGS = [
         "a searcher that wakes no successor",
         "sleep::a_blocked_run_strands_no_bulk_post",
         "worker/mod.rs",
-        "self.pay_wake(shared);",
+        "self.pay_debt(at.shared);",
         "",
+    ),
+    Bug(
+        "a local push that publishes nothing",
+        "stealing::guests_that_do_not_fit_go_home",
+        "ready/local.rs",
+        "count as u64, Ordering::Release)",
+        "count as u64, Ordering::Relaxed)",
     ),
     Bug(
         "a sweep that passes a running processor",

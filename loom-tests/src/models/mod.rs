@@ -1,7 +1,8 @@
 mod broadcast;
+mod inbox;
 mod lifecycle;
+mod local;
 mod post;
-mod queue;
 mod reply;
 mod sleep;
 mod stealing;

@@ -54,9 +54,9 @@ fn runs_on_different_workers_are_ordered() {
     });
 }
 
-/// The guest quota is one here, so the second wake-up may have to go home.
+/// A local ring has two cells here, so the third guest may have to go home.
 #[test]
-fn guests_beyond_the_quota_go_home() {
+fn guests_that_do_not_fit_go_home() {
     explore(2, &[()], || {
         let (handle, workers) = scheduler();
         let (guests, logs): (Vec<_>, Vec<_>) = (0..3)

@@ -251,7 +251,7 @@ impl<'a> Seat<'a> {
         if let Some((turn, priority)) = self.ready.claim(id, Post::events(events))? {
             self.push(turn, priority);
             if self.ready.shards.len() > 1 {
-                // The push was a plain store; see the `a_blocked_run_strands_no_wake_up_of_its_own` model.
+                // The push was a plain store, and no pop follows before the run may block.
                 fence(Ordering::SeqCst);
                 self.ready.sleep.wake_one(self.index);
             }

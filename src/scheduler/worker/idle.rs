@@ -10,9 +10,6 @@ use crate::scheduler::sync::{Ordering, fence};
 /// A spinning worker looks at its queue this often. Each look takes the cache line from a
 /// producer, so that looking more often would slow down the very work that it waits for.
 const POLL_INTERVAL: Nanos = 1_000;
-/// After it has caught up with a stream of posts, it lets them gather for this long, or it would
-/// chase the producer through every cache line and have nothing to prefetch.
-const GATHER_TIME: Nanos = 4_000;
 /// It looks at the other shards at one poll in this many, for the same reason.
 const POLLS_PER_THEFT: u32 = 4;
 /// A gap counts as short up to this many spin limits, as one that ended in a sleep includes the wake-up.
@@ -48,11 +45,8 @@ impl Worker {
     pub(super) fn wait_for_work(&mut self, at: &Station<'_>) -> bool {
         let Station { handle, shared, .. } = *at;
         let ready = &shared.ready;
-        if let Some(caught_up_at) = self.caught_up_at.take() {
-            spin_until(
-                &ready.clock,
-                caught_up_at + GATHER_TIME.min(shared.config.spin),
-            );
+        if let Some(end) = self.gathers_until.take() {
+            spin_until(&ready.clock, end);
             return true;
         }
         if self.steal(at) || self.end_batch(handle) {

@@ -45,8 +45,8 @@ pub(crate) struct Worker {
     priority_streak: u32,
     /// Ordinary turns so far, which alternate in bursts between queue and sweep.
     turns: u32,
-    /// When the worker emptied an inbox that a producer is still streaming into.
-    caught_up_at: Option<Nanos>,
+    /// The worker leaves its inbox alone until then; see `GATHER_TIME`.
+    gathers_until: Option<Nanos>,
     /// The last idle gap was short enough for spinning to pay.
     spins: bool,
     /// The last answer of `Broadcasts::since`: from, to, and the flags between.
@@ -63,7 +63,7 @@ impl Worker {
             debt: Debt::None,
             priority_streak: 0,
             turns: 0,
-            caught_up_at: None,
+            gathers_until: None,
             spins: false,
             missed: (0, 0, Events::empty()),
         };

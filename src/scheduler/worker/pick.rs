@@ -5,12 +5,16 @@
 //! in a shard, fewer than k from one and k + 32 from the other go ahead of a newly ready one.
 
 use super::{Debt, Station, Worker};
+use crate::scheduler::clock::Nanos;
 use crate::scheduler::ready::{BATCH, Ready, Swept, Turn};
 use crate::scheduler::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
 /// A power of two, so that one bit of the turn count says whose burst it is.
 const BURST: u32 = sized(32, 1);
+/// A worker that has caught up with a stream of posts lets them gather for this long, or it would
+/// chase the producer through every cache line and have nothing to prefetch.
+const GATHER_TIME: Nanos = 4_000;
 
 pub(super) enum Picked<'a> {
     Turn(Turn<'a>),
@@ -50,12 +54,14 @@ impl Worker {
 
     #[inline(never)]
     fn refill<'a>(&mut self, at: &Station<'a>, is_sweeping: bool) -> Option<Turn<'a>> {
-        if self.caught_up_at.is_some() && !is_sweeping {
+        let clock = &at.seat.ready.clock;
+        if !is_sweeping && self.gathers_until.is_some_and(|end| clock.now() < end) {
             return None;
         }
         let count = at.seat.refill();
         let has_caught_up = (2..BATCH).contains(&count) && at.shared.can_spin();
-        self.caught_up_at = has_caught_up.then(|| at.seat.ready.clock.now());
+        self.gathers_until =
+            has_caught_up.then(|| clock.now() + GATHER_TIME.min(at.shared.config.spin));
         if count == 0 {
             return None;
         }

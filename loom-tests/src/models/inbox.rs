@@ -1,32 +1,28 @@
-//! The ready queue on its own.
+//! The queue that any thread can push to, on its own.
 
 use std::sync::Arc;
 
 use crate::harness::{explore, spawn};
-use crate::scheduler::ready::queue::Queue;
+use crate::scheduler::ready::inbox::Inbox;
 
-fn pop(queue: &Queue) -> Option<u32> {
-    queue.pop().map(|popped| popped.index)
+fn pop_all(queue: &Inbox) -> Vec<u32> {
+    std::iter::from_fn(|| queue.pop()).collect()
 }
 
-fn pop_all(queue: &Queue) -> Vec<u32> {
-    std::iter::from_fn(|| pop(queue)).collect()
-}
-
-fn pusher(queue: &Arc<Queue>, index: u32) -> loom::thread::JoinHandle<()> {
+fn pusher(queue: &Arc<Inbox>, index: u32) -> loom::thread::JoinHandle<()> {
     let queue = Arc::clone(queue);
-    spawn(move || assert!(queue.push(index, None)))
+    spawn(move || queue.push(index))
 }
 
 #[test]
 fn producers_and_a_consumer_keep_each_producers_order() {
     explore(3, &[vec![1, 2, 3], vec![1, 3, 2], vec![3, 1, 2]], || {
-        let queue = Arc::new(Queue::with_room(3));
+        let queue = Arc::new(Inbox::with_room(3));
         let other = pusher(&queue, 3);
         let reader = Arc::clone(&queue);
         let consumer = spawn(move || pop_all(&reader));
-        queue.push(1, None);
-        queue.push(2, None);
+        queue.push(1);
+        queue.push(2);
         other.join().unwrap();
         let mut popped = consumer.join().unwrap();
         popped.extend(pop_all(&queue));
@@ -38,9 +34,9 @@ fn producers_and_a_consumer_keep_each_producers_order() {
 #[test]
 fn a_producer_in_mid_push_hides_nothing() {
     explore(4, &[false, true], || {
-        let queue = Arc::new(Queue::with_room(3));
+        let queue = Arc::new(Inbox::with_room(3));
         let other = pusher(&queue, 2);
-        queue.push(1, None);
+        queue.push(1);
         let popped = pop_all(&queue);
         assert!(popped.contains(&1));
         other.join().unwrap();
@@ -53,15 +49,15 @@ fn a_producer_in_mid_push_hides_nothing() {
 #[test]
 fn laps_pass_under_a_slow_producer() {
     explore(2, &[()], || {
-        let queue = Arc::new(Queue::with_room(3));
+        let queue = Arc::new(Inbox::with_room(3));
         let other = pusher(&queue, 9);
         let mut popped = Vec::new();
         for index in 0..6 {
-            queue.push(index, None);
+            queue.push(index);
             popped.extend(pop_all(&queue));
         }
         other.join().unwrap();
-        queue.push(6, None);
+        queue.push(6);
         popped.extend(pop_all(&queue));
         assert_eq!(popped.len(), 8);
         popped.retain(|&index| index != 9);
@@ -73,13 +69,13 @@ fn laps_pass_under_a_slow_producer() {
 #[test]
 fn two_consumers_never_share_an_entry() {
     explore(4, &[None, Some(0), Some(1), Some(2)], || {
-        let queue = Arc::new(Queue::with_room(1));
-        queue.push(0, None);
+        let queue = Arc::new(Inbox::with_room(1));
+        queue.push(0);
         let reader = Arc::clone(&queue);
-        let thief = spawn(move || pop(&reader));
+        let thief = spawn(move || reader.pop());
         let mut popped = pop_all(&queue);
         for index in 1..3 {
-            queue.push(index, None);
+            queue.push(index);
             popped.extend(pop_all(&queue));
         }
         let stolen = thief.join().unwrap();
@@ -93,13 +89,13 @@ fn two_consumers_never_share_an_entry() {
 #[test]
 fn growth_loses_and_reorders_nothing() {
     explore(3, &[vec![1, 2, 3], vec![1, 3, 2]], || {
-        let queue = Arc::new(Queue::with_room(3));
-        queue.push(1, None);
+        let queue = Arc::new(Inbox::with_room(3));
+        queue.push(1);
         let other = pusher(&queue, 3);
         let reader = Arc::clone(&queue);
         let consumer = spawn(move || pop_all(&reader));
         queue.reserve(4);
-        queue.push(2, None);
+        queue.push(2);
         other.join().unwrap();
         let mut popped = consumer.join().unwrap();
         popped.extend(pop_all(&queue));
@@ -110,12 +106,35 @@ fn growth_loses_and_reorders_nothing() {
 #[test]
 fn a_producer_follows_two_growths() {
     explore(4, &[vec![1, 2], vec![2, 1]], || {
-        let queue = Arc::new(Queue::with_room(1));
+        let queue = Arc::new(Inbox::with_room(1));
         let other = pusher(&queue, 2);
         queue.reserve(2);
-        queue.push(1, None);
+        queue.push(1);
         queue.reserve(4);
         other.join().unwrap();
         pop_all(&queue)
+    });
+}
+
+#[test]
+fn a_batch_ends_at_a_seal_and_shares_no_entry() {
+    explore(4, &[vec![], vec![1, 2], vec![2], vec![3]], || {
+        let queue = Arc::new(Inbox::with_room(3));
+        queue.push(1);
+        queue.push(2);
+        queue.reserve(4);
+        queue.push(3);
+        let reader = Arc::clone(&queue);
+        let thief = spawn(move || {
+            let mut batch = vec![0; 3];
+            let count = reader.pop_many(3, |offset, index| batch[offset] = index);
+            batch[..count].to_vec()
+        });
+        let mut popped = pop_all(&queue);
+        let stolen = thief.join().unwrap();
+        popped.extend(&stolen);
+        popped.sort_unstable();
+        assert_eq!(popped, [1, 2, 3]);
+        stolen
     });
 }
