@@ -25,7 +25,7 @@ pub struct WriteOptions {
     #[arg(long, value_delimiter = ',', default_value = "10,1000,10000")]
     ranges: Vec<u32>,
     /// Connections, spread over the nodes, each with one write in progress
-    #[arg(long, default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u16).range(1..=4000))]
     clients: u16,
     /// The size of each value
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=1 << 20))]
