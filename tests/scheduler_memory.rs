@@ -49,6 +49,7 @@ fn allocation() {
     each_size(steady_state_scheduling_allocates_nothing);
     watchdog(memory_follows_the_number_registered);
     watchdog(an_idle_mailbox_is_small_and_holds_no_buffer);
+    watchdog(a_lone_small_message_allocates_nothing);
     watchdog(cancelled_timers_and_finished_requests_leave_nothing);
     each_size(a_scheduler_frees_everything);
     watchdog_for(5 * PATIENCE, " (churn)", a_million_lifetimes_leak_nothing);
@@ -157,6 +158,19 @@ fn an_idle_mailbox_is_small_and_holds_no_buffer() {
         settle(&mut stepper);
         assert_eq!(grown(), idle, "after a burst");
     }
+}
+
+fn a_lone_small_message_allocates_nothing() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let sender = consumer(&handle, &mailbox::Builder::new(8), drop::<[u64; 4]>);
+    let mut send = || {
+        sender.send([7; 4]).unwrap();
+        settle(&mut stepper);
+    };
+    send();
+    let before = ALLOCATIONS.load(SeqCst);
+    (0..100).for_each(|_| send());
+    assert_eq!(ALLOCATIONS.load(SeqCst) - before, 0);
 }
 
 fn cancelled_timers_and_finished_requests_leave_nothing() {

@@ -56,23 +56,24 @@ fn no_run_happens_without_an_event() {
 }
 
 #[test]
-fn bits_that_name_no_flag_do_no_harm() {
+fn bits_that_name_no_flag_are_delivered_like_any_other() {
     let (mut stepper, handle) = stepped(pool(1));
-    let junk = Events::from_bits_retain(!Events::all().bits());
+    let unnamed = Events::from_bits_retain(!Events::all().bits());
     let (sender, runs) = log();
     let id = handle
-        .register(move |events: Events, _: &mut Context<'_>| {
-            sender.send(events).unwrap();
-            junk
+        .register(move |events: Events, cx: &mut Context<'_>| {
+            let _ = sender.send((events, cx.ticks()));
+            if events.contains(A) { unnamed } else { DONE }
         })
         .unwrap();
-    for _ in 0..2 {
-        handle.schedule(id, junk | A).unwrap();
-        handle.schedule_many(&[id], junk);
-        handle.broadcast(junk);
-        settle(&mut stepper);
-        assert_eq!(runs.so_far(), [A]);
-    }
+    handle.schedule(id, unnamed | A).unwrap();
+    settle(&mut stepper);
+    handle.broadcast(unnamed);
+    settle(&mut stepper);
+    assert_eq!(
+        runs.so_far(),
+        [(unnamed | A, 0), (unnamed, 0), (unnamed, 0)]
+    );
 }
 
 #[test]

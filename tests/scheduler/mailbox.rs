@@ -1,6 +1,7 @@
 //! Mailboxes: order, limits, budgets and draining. Waiting senders are in `mailbox_waiting`.
 
 use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 
@@ -182,7 +183,7 @@ fn a_mailbox_that_refills_itself_starves_neither_a_second_one_nor_stop() {
     each_pool(|handle| {
         let reservation = handle.reserve(ProcessorOptions::new()).unwrap();
         let [(flood, mut flooded), (quiet, mut second)] =
-            [A, B].map(|flag| Builder::new(4).build(handle, reservation.id(), flag));
+            [A, B].map(|flag| Builder::new(8).build(handle, reservation.id(), flag));
         let (refill, (reporter, seen)) = (flood.clone(), log());
         let processor = move |_: Events, cx: &mut Context<'_>| {
             flooded.drain(cx, |number, _| _ = refill.try_send(number))
@@ -281,4 +282,85 @@ fn queued_messages_outlive_their_senders() {
     .unwrap();
     settle(&mut stepper);
     assert_eq!((seen.so_far(), Arc::strong_count(&message)), (vec![7], 1));
+}
+
+/// Calls `body` inside a run, which a drain needs.
+fn in_a_run(run_budget: u32, body: impl FnOnce(&mut Context<'_>) + Send + 'static) {
+    let (mut stepper, handle) = stepped(pool(1).run_budget(run_budget));
+    let mut reply = handle
+        .request(probe(&handle).0, move |_: &mut Probe, cx| body(cx))
+        .unwrap();
+    settle(&mut stepper);
+    assert_eq!(reply.try_take(), Some(Ok(())));
+}
+
+#[test]
+fn messages_that_a_drain_has_not_reached_keep_their_room_and_their_order() {
+    in_a_run(2, |cx| {
+        let (sender, mut receiver) = undrained(cx.handle(), &Builder::new(5));
+        (1..=4).for_each(|number| sender.try_send(number).unwrap());
+        let mut waiting = None;
+        let unfinished = receiver.drain(cx, |number, _| {
+            if number == 1 {
+                assert_eq!(
+                    [5, 6, 7].map(|next| sender.try_send(next).is_ok()),
+                    [true, true, false]
+                );
+                waiting = Some(Polled::pending(sender.send_async(7)));
+            }
+        });
+        assert_eq!((unfinished, sender.len()), (DATA, 4));
+        waiting.unwrap().finish().unwrap();
+        assert!(std::iter::from_fn(|| receiver.try_recv()).eq(3..=7));
+    });
+}
+
+#[test]
+fn a_drain_counts_what_its_handler_charges() {
+    in_a_run(100, |cx| {
+        let (sender, mut receiver) = undrained(cx.handle(), &Builder::new(10));
+        (0..10).for_each(|_| sender.try_send(40).unwrap());
+        assert_eq!(receiver.drain(cx, |cost, cx| cx.charge(cost as u32)), DATA);
+        assert_eq!(sender.len(), 7);
+    });
+}
+
+#[test]
+fn a_panic_in_a_drain_costs_only_the_message_in_hand() {
+    in_a_run(100, |cx| {
+        let budget = ByteBudget::new(100);
+        let (sender, mut receiver) = undrained(cx.handle(), &Builder::new(4).budget(&budget));
+        (1..=4).for_each(|number| sender.try_send(number).unwrap());
+        let drain = AssertUnwindSafe(|| receiver.drain(cx, |number, _| assert_ne!(number, 2)));
+        assert!(catch_unwind(drain).is_err());
+        assert_eq!((sender.len(), budget.used()), (2, 7));
+        assert!(std::iter::from_fn(|| receiver.try_recv()).eq([3, 4]));
+    });
+}
+
+/// A lone small message is stored differently from a large or strictly aligned one.
+#[test]
+fn messages_of_every_size_and_alignment_arrive_whole_and_are_dropped_once() {
+    #[derive(Clone, Debug, PartialEq)]
+    #[repr(align(32))]
+    struct Aligned(Arc<u8>);
+
+    fn check<T: Clone + Debug + PartialEq>(handle: &Handle, message: T) {
+        for (sent, received) in [(1, 0), (1, 1), (2, 1), (3, 3)] {
+            let (sender, mut receiver) = Builder::new(3).build(handle, probe(handle).0, DATA);
+            (0..sent).for_each(|_| sender.try_send(message.clone()).unwrap());
+            (0..received).for_each(|_| assert_eq!(receiver.try_recv().as_ref(), Some(&message)));
+            assert_eq!(sender.len(), sent - received);
+        }
+    }
+    let (_stepper, handle) = stepped(pool(1));
+    let tracked = Arc::new(7);
+    check(&handle, ());
+    check(&handle, [1_u8, 2, 3]);
+    check(&handle, u128::MAX);
+    check(&handle, Arc::clone(&tracked));
+    check(&handle, (Arc::clone(&tracked), [9_u8; 24]));
+    check(&handle, (Arc::clone(&tracked), [9_u8; 25]));
+    check(&handle, Aligned(Arc::clone(&tracked)));
+    assert_eq!(Arc::strong_count(&tracked), 1);
 }

@@ -2,6 +2,7 @@ mod broadcast;
 mod inbox;
 mod lifecycle;
 mod local;
+mod mailbox;
 mod post;
 mod reply;
 mod sleep;

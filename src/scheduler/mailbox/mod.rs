@@ -37,10 +37,12 @@
 //!   those that wait for bytes, the smallest message is woken first.
 //!
 //! Unlike `schedule`, a send takes a lock. It belongs to that one mailbox, and none of your code
-//! runs under it.
+//! runs under it. A send allocates nothing if the mailbox is empty, has no budget, and its messages
+//! are 32 bytes or less.
 
 mod budget;
 mod error;
+mod inline;
 mod queue;
 mod receiver;
 mod sender;
@@ -70,7 +72,7 @@ pub struct Builder {
 impl Builder {
     /// Starts a mailbox that holds up to `capacity` messages. No memory is set aside for them.
     ///
-    /// A capacity of zero admits control messages only. The most is `u32::MAX - 1`, and a larger
+    /// A capacity of zero admits control messages only. The most is `u32::MAX`, and a larger
     /// number counts as that.
     pub fn new(capacity: usize) -> Self {
         Self {
@@ -110,11 +112,12 @@ impl Builder {
         flag: Events,
         size_of: fn(&T) -> usize,
     ) -> (Sender<T>, Receiver<T>) {
-        let queue = Arc::new(Mutex::new(Queue::new(self.capacity, flag & Events::all())));
+        let queue = Arc::new(Mutex::new(Queue::new(self.capacity)));
         let sender = Sender {
             queue: Arc::clone(&queue),
             handle: handle.clone(),
             id,
+            flag,
             budget: self.budget.clone(),
             size_of,
         };

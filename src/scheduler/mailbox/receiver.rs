@@ -1,8 +1,9 @@
 //! The processor's end of a mailbox.
 
-use std::fmt;
+use std::collections::VecDeque;
+use std::{fmt, mem};
 
-use super::queue::{Entry, Queue};
+use super::queue::{Entry, Popped, Queue};
 use crate::scheduler::sync::{Arc, Mutex};
 use crate::scheduler::{Context, Events};
 
@@ -15,67 +16,100 @@ pub struct Receiver<T> {
 }
 
 impl<T> Receiver<T> {
-    /// Passes messages to `each` until the mailbox is empty or the run's budget is spent, charging one
-    /// unit for each. Returns the mailbox's flag if messages remain: return that from the run.
+    /// Passes the messages that are queued now to `each`, until the run's budget is spent, charging one
+    /// unit for each. Returns the mailbox's flag if it left any: return that from the run.
     ///
     /// The first message is taken whatever the budget, so that a flooded mailbox can't starve one that
-    /// is drained after it. Once the processor has been stopped, it takes every message.
+    /// is drained after it. Once the processor has been stopped, every message is taken.
+    ///
+    /// A message's bytes return to the [`ByteBudget`](super::ByteBudget) before `each` sees it. Its room
+    /// in the mailbox is free by the time that the drain returns.
     #[must_use = "return the flag from the run, or the remaining messages wait for the next send"]
     pub fn drain(
         &mut self,
         cx: &mut Context<'_>,
         mut each: impl FnMut(T, &mut Context<'_>),
     ) -> Events {
-        // One message for each lock: the rest stay in the queue, so they count against its limits and
-        // survive a panic in `each`.
-        while let Some((message, unfinished)) = self.take() {
+        let mut borrowed = VecDeque::new();
+        let Some(first) = self.queue.lock().pop(Some(&mut borrowed)) else {
+            return Events::empty();
+        };
+        // Whoever sends from here on raises the flag again.
+        let mut loan = Loan {
+            queue: &self.queue,
+            is_open: !borrowed.is_empty(),
+            entries: borrowed,
+        };
+        cx.charge(1);
+        each(receive(first), cx);
+        // After a stop there may be no later run, so the budget no longer applies.
+        while !loan.entries.is_empty()
+            && (cx.has_budget() || cx.handle().check(cx.id()).is_err())
+            && let Some(Entry { charge, message }) = loan.entries.pop_front()
+        {
+            drop(charge);
             cx.charge(1);
             each(message, cx);
-            // Whoever sends after `take` raises the flag again.
-            if unfinished.is_empty() {
-                break;
-            }
-            // After a stop there may be no later run, and no more can be sent, so take the rest now.
-            if !cx.has_budget() && cx.handle().check(cx.id()).is_ok() {
-                return unfinished;
-            }
         }
-        Events::empty()
+        loan.end()
     }
 
     /// Takes the oldest message, if there is one. Nothing raises the flag for those that remain.
     pub fn try_recv(&mut self) -> Option<T> {
-        self.take().map(|(message, _)| message)
+        let popped = self.queue.lock().pop(None)?;
+        Some(receive(popped))
     }
+}
 
-    /// The oldest message, and the flag if others are behind it.
-    fn take(&mut self) -> Option<(T, Events)> {
-        let mut queue = self.queue.lock();
-        let Entry { charge, message } = queue.pop()?;
-        let unfinished = if queue.len() == 0 {
-            Events::empty()
-        } else {
-            queue.flag()
-        };
-        let next = queue.next_to_wake();
-        drop(queue);
-        // The bytes go back first, as the sender that is woken may need them.
-        drop(charge);
-        if let Some(waker) = next {
+/// Frees a message's bytes and room. Call it with no lock held.
+#[inline]
+fn receive<T>(Popped { entry, to_wake }: Popped<T>) -> T {
+    // The bytes go back first, as the sender that is woken may need them.
+    drop(entry.charge);
+    if let Some(waker) = to_wake {
+        waker.wake();
+    }
+    entry.message
+}
+
+/// The messages that a drain has taken in one go, so as not to fight senders for the lock over each.
+/// Those that it does not reach go back, even after a panic.
+struct Loan<'a, T> {
+    queue: &'a Mutex<Queue<T>>,
+    entries: VecDeque<Entry<T>>,
+    is_open: bool,
+}
+
+impl<T> Loan<'_, T> {
+    /// Returns the mailbox's flag if any message went back.
+    #[inline]
+    fn end(&mut self) -> Events {
+        if !mem::take(&mut self.is_open) {
+            return Events::empty();
+        }
+        let (unfinished, to_wake) = self.queue.lock().give_back(&mut self.entries);
+        if let Some(waker) = to_wake {
             waker.wake();
         }
-        Some((message, unfinished))
+        unfinished
+    }
+}
+
+impl<T> Drop for Loan<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end();
     }
 }
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        let (entries, waiters) = self.queue.lock().close();
+        let (waiters, messages) = self.queue.lock().close();
         // Wake first: a message's `Drop` may panic.
         if let Some(waiters) = waiters {
             waiters.wake_all();
         }
-        drop(entries);
+        drop(messages);
     }
 }
 

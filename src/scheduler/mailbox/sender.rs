@@ -9,9 +9,10 @@ use super::budget::{ByteBudget, Charge};
 use super::error::{SendError, SendErrorKind};
 use super::queue::{Class, Entry, Queue};
 use super::waiting_send::{Enlistment, WaitingSend};
+use crate::scheduler::ready::Post;
 use crate::scheduler::sync::{Arc, Mutex};
 use crate::scheduler::wait::block_on;
-use crate::scheduler::{Handle, ProcessorId};
+use crate::scheduler::{Events, Handle, ProcessorId};
 
 /// Puts messages into a mailbox and schedules its processor. Clone it for more senders.
 ///
@@ -26,6 +27,7 @@ pub struct Sender<T> {
     pub(super) queue: Arc<Mutex<Queue<T>>>,
     pub(super) handle: Handle,
     pub(super) id: ProcessorId,
+    pub(super) flag: Events,
     pub(super) budget: Option<ByteBudget>,
     pub(super) size_of: fn(&T) -> usize,
 }
@@ -102,13 +104,13 @@ impl<T> Sender<T> {
         self.id
     }
 
-    /// How many messages are queued now.
+    /// How many messages take up room now.
     #[must_use]
     pub fn len(&self) -> usize {
         self.queue.lock().len()
     }
 
-    /// Whether no message is queued now.
+    /// Whether no message takes up room now.
     #[must_use]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -145,6 +147,7 @@ impl<T> Sender<T> {
     }
 
     /// Makes one attempt. If waiting could help, `enlistment` is put on the lists in the same step.
+    #[inline(always)]
     pub(super) fn offer(
         &self,
         message: T,
@@ -152,37 +155,41 @@ impl<T> Sender<T> {
         class: Class,
         enlistment: Option<&mut Enlistment>,
     ) -> Result<(), SendError<T>> {
+        let ready = &self.handle.shared().ready;
         // Declared before the guard, so that a refused message's charge is dropped after it.
-        let mut charge = None;
+        let charge;
         let mut queue = self.queue.lock();
-        let refusal = match self.admit(&mut queue, bytes, class, enlistment) {
-            // Scheduling comes first and under the lock. If it succeeds, the run that it promises
-            // can't look at the queue before the push; if it fails, the message never went in. See the
-            // `send_races_with_stop` model.
-            Ok(admitted) => {
-                charge = admitted;
-                self.handle
-                    .schedule(self.id, queue.flag())
-                    .err()
-                    .map(SendErrorKind::from_scheduler)
-            }
-            // A stopped processor's mailbox is not merely full.
-            Err(kind) => Some(
-                self.handle
+        charge = match self.admit(&mut queue, bytes, class, enlistment) {
+            Ok(charge) => charge,
+            Err(kind) => {
+                // A stopped processor's mailbox is not merely full.
+                let kind = ready
                     .check(self.id)
-                    .map_or_else(SendErrorKind::from_scheduler, |()| kind),
-            ),
-        };
-        match refusal {
-            None => {
-                queue.push(Entry { charge, message });
-                Ok(())
+                    .map_or_else(SendErrorKind::from_scheduler, |()| kind);
+                return Err(SendError { kind, message });
             }
-            Some(kind) => Err(SendError { kind, message }),
+        };
+        // The post comes first and under the lock. If it succeeds, the run that it promises can't
+        // look at the queue before the push; if it fails, the message never went in. See the
+        // `send_races_with_stop` model.
+        let claimed = match ready.claim(self.id, Post::events(self.flag)) {
+            Ok(claimed) => claimed,
+            Err(error) => {
+                let kind = SendErrorKind::from_scheduler(error);
+                return Err(SendError { kind, message });
+            }
+        };
+        queue.push(Entry { charge, message }, self.flag);
+        // Unlocked first, or the worker that this wakes would run into the lock.
+        drop(queue);
+        if let Some((turn, priority)) = claimed {
+            ready.enqueue_and_wake(turn, priority);
         }
+        Ok(())
     }
 
     /// Checks both limits, and charges the budget if the message is within them.
+    #[inline(always)]
     fn admit(
         &self,
         queue: &mut Queue<T>,
@@ -190,6 +197,9 @@ impl<T> Sender<T> {
         class: Class,
         enlistment: Option<&mut Enlistment>,
     ) -> Result<Option<Charge>, SendErrorKind> {
+        if self.flag.is_empty() || self.flag.contains(Events::STOPPED) {
+            return Err(SendErrorKind::InvalidFlag);
+        }
         let budget = self.budget.as_ref().filter(|_| class == Class::Ordinary);
         let too_large = budget.is_some_and(|budget| bytes > budget.limit());
         match queue.check_room(class) {
@@ -219,6 +229,7 @@ impl<T> Clone for Sender<T> {
             queue: Arc::clone(&self.queue),
             handle: self.handle.clone(),
             id: self.id,
+            flag: self.flag,
             budget: self.budget.clone(),
             size_of: self.size_of,
         }

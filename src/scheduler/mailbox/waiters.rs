@@ -29,6 +29,7 @@ impl Ticket {
 pub(super) struct Waiters(BTreeMap<(usize, Ticket), Waker>);
 
 impl Waiters {
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -7,10 +7,12 @@ use super::error::SendError;
 use super::queue::{Class, Interest, Queue};
 use super::sender::Sender;
 use super::waiters::Ticket;
+use crate::scheduler::Events;
 
 /// What one attempt needs in order to join the lists, and which it joined. The wakers are cloned
 /// beforehand, because cloning one runs user code.
 pub(super) struct Enlistment {
+    flag: Events,
     ticket: Ticket,
     for_queue: Option<Waker>,
     for_budget: Option<Waker>,
@@ -37,7 +39,7 @@ impl Enlistment {
 
     fn join<T>(&mut self, queue: &mut Queue<T>, interest: Interest) {
         if let Some(waker) = self.for_queue.take() {
-            queue.wait(interest, self.ticket, waker);
+            queue.wait(interest, self.ticket, waker, self.flag);
             self.joined = Some(interest);
         }
     }
@@ -65,6 +67,7 @@ impl<'a, T> WaitingSend<'a, T> {
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SendError<T>>> {
         let mut enlistment = Enlistment {
+            flag: self.sender.flag,
             ticket: self.ticket,
             for_queue: Some(cx.waker().clone()),
             for_budget: self.sender.budget.as_ref().map(|_| cx.waker().clone()),
