@@ -47,6 +47,8 @@ impl Trial {
         } else {
             Vec::new()
         };
+        // The first CPU takes most of the system's interrupts and housekeeping.
+        cores.reverse();
         cores.truncate(2);
         Self {
             engine,
