@@ -86,7 +86,12 @@ fn a_batch_is_bounded_in_runs() {
     each_size(|workers| {
         for limit in [1, 7, 100] {
             let sizes = flush_sizes(workers, (limit, HOUR), 1000, Duration::ZERO);
-            assert_eq!(sizes.iter().max(), Some(&(limit as usize)), "{sizes:?}");
+            let largest = *sizes.iter().max().unwrap() as u32;
+            // Many workers may each run out of work before they reach the limit.
+            assert!(
+                largest == limit || (workers > 1 && largest < limit),
+                "{sizes:?}"
+            );
         }
     });
 }

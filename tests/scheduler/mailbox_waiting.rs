@@ -199,8 +199,8 @@ fn a_waker_may_use_the_mailbox_and_the_budget_that_woke_it() {
         fn wake(self: Arc<Self>) {
             let sender = self.0.lock().unwrap().clone();
             // Waiting takes the budget's lock as well as the mailbox's.
-            drop(futures_lite::future::block_on(
-                futures_lite::future::poll_once(sender.send_async(10)),
+            let _ = futures_lite::future::block_on(futures_lite::future::poll_once(
+                sender.send_async(10),
             ));
             self.1.add(1);
         }

@@ -16,6 +16,11 @@ mod mailbox;
 mod mailbox_waiting;
 #[cfg(feature = "metrics")]
 mod metrics;
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod os_refusals;
 mod panics;
 #[cfg(target_os = "linux")]
 mod pinning;

@@ -79,7 +79,9 @@ fn more_panics_than_workers_in_runs_drops_and_payloads_leave_the_pool_whole() {
                 (None, Some(3)),
             ] {
                 let state = OnDrop::new(move || {
-                    in_drop.into_iter().for_each(|depth| panic_any(Bomb(depth)))
+                    if let Some(depth) = in_drop {
+                        panic_any(Bomb(depth));
+                    }
                 });
                 let id = handle.register(move |_: Events, _: &mut Context<'_>| {
                     let _owned = &state;

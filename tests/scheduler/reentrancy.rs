@@ -15,17 +15,17 @@ fn cramped(workers: usize) -> Builder {
         .max_timers(2)
         .max_jobs(2)
         .blocking_threads(1)
-        .max_processors(32)
+        .max_processors(workers + 30)
         .stall_threshold(5 * MS)
 }
 
 /// Makes every public call. Any of them may fail, but all must return.
 fn call_everything(handle: &Handle, own: ProcessorId) {
     // A reservation answers nothing, so whatever waits on it here would wait for ever.
-    let reservations: Vec<_> = (0..40)
+    let reservations: Vec<_> = (0..handle.workers() + 40)
         .map_while(|_| handle.reserve(ProcessorOptions::new()).ok())
         .collect();
-    assert!(reservations.len() <= 32);
+    assert!(reservations.len() <= handle.workers() + 30);
     let silent = reservations.first().map(|reservation| reservation.id());
     for id in silent.into_iter().chain([own]) {
         let _ = (

@@ -182,7 +182,7 @@ fn a_run_that_blocks_in_the_middle_of_a_broadcast_strands_no_neighbour() {
 fn every_worker_helps_an_overloaded_shard() {
     each_pool(|handle| {
         let (helpers, joined) = (Arc::new(Mutex::new(HashSet::new())), Counter::default());
-        for _ in 0..64 {
+        for _ in 0..32 * handle.workers() {
             let (helpers, joined) = (Arc::clone(&helpers), joined.clone());
             let processor = move |events: Events, cx: &mut Context<'_>| {
                 busy_for(Duration::from_micros(5));
