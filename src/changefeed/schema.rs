@@ -163,6 +163,7 @@ impl TableVersion {
         self.columns().iter().position(|it| it.name == column)
     }
 
+    #[cfg(feature = "memstore")]
     pub(crate) fn key_positions(&self) -> &[usize] {
         &self.0.key
     }
