@@ -71,7 +71,7 @@ impl Handle {
     /// # Errors
     ///
     /// [`Error::Gone`], [`Error::ShuttingDown`] or [`Error::ForeignId`].
-    #[inline]
+    #[inline(always)]
     pub fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
         self.0.ready.schedule(id, events)
     }

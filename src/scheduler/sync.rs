@@ -86,11 +86,8 @@ impl Condvar {
 
 #[cfg(not(turnwheel_loom))]
 mod native {
-    use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
     use std::sync::OnceLock;
     use std::thread::{self, Thread};
-
-    use super::AtomicU64;
 
     /// `std`'s cell with the interface of loom's.
     #[derive(Debug, Default)]
@@ -127,28 +124,11 @@ mod native {
             }
         }
     }
-
-    /// Zeroed cells whose pages stay untouched, and so not resident, until they are used.
-    #[allow(unsafe_code)]
-    pub(crate) fn zeroed_cells(count: usize) -> Box<[AtomicU64]> {
-        let layout = match Layout::array::<AtomicU64>(count) {
-            Ok(layout) if count > 0 => layout,
-            _ => return Box::default(),
-        };
-        // SAFETY: the layout's size is not zero.
-        let cells = unsafe { alloc_zeroed(layout) }.cast::<AtomicU64>();
-        if cells.is_null() {
-            handle_alloc_error(layout);
-        }
-        // SAFETY: the global allocator gave this block the layout of the slice, and zero bytes
-        // are a valid `AtomicU64`.
-        unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(cells, count)) }
-    }
 }
 
 #[cfg(turnwheel_loom)]
 mod modelled {
-    use super::{AtomicU64, Condvar, Mutex};
+    use super::{Condvar, Mutex};
 
     pub(crate) use loom::cell::UnsafeCell;
 
@@ -171,9 +151,5 @@ mod modelled {
             *self.0.lock() = true;
             self.1.notify_one();
         }
-    }
-
-    pub(crate) fn zeroed_cells(count: usize) -> Box<[AtomicU64]> {
-        (0..count).map(|_| AtomicU64::new(0)).collect()
     }
 }

@@ -5,8 +5,8 @@
 //! and a processor registered later misses none. Workers *sweep* the slots to start those runs.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
+use super::slot::Slot;
 use super::table::{END, INDEX_BITS, Table};
 use crate::scheduler::sync::{AtomicU32, AtomicU64, Mutex, Ordering};
 use crate::scheduler::{Events, ProcessorId};
@@ -125,27 +125,44 @@ impl Sweep {
         self.0.load(Ordering::Relaxed) != cursor(epoch, END)
     }
 
-    /// Up to `limit` slots, which the caller must visit at once, and whether they end a pass.
+    /// Moves on by up to `limit` slots, which the caller must visit at once.
     #[inline(always)]
-    pub(crate) fn advance(
+    pub(crate) fn advance<'a>(
         &self,
         broadcasts: &Broadcasts,
-        table: &Table,
+        table: &'a Table,
         shard: usize,
         limit: u32,
-    ) -> (Range<u32>, bool) {
+    ) -> Stretch<'a> {
         // Acquire pairs with the Release below: whoever goes on with a pass has seen its epoch.
         let mut word = self.0.load(Ordering::Acquire);
         if word as u32 & END == END {
             let epoch = broadcasts.epoch();
             if word == cursor(epoch, END) {
-                return (0..0, true);
+                return Stretch {
+                    start: END,
+                    slots: &[],
+                    ends_pass: true,
+                };
             }
             word = cursor(epoch, table.first(shard));
         }
-        let (slots, next) = table.stretch(word as u32 & END, limit);
+        let start = word as u32 & END;
+        let (slots, next) = table.stretch(start, limit);
         self.0
             .store(cursor(word >> INDEX_BITS, next), Ordering::Release);
-        (slots, next == END)
+        Stretch {
+            start,
+            slots,
+            ends_pass: next == END,
+        }
     }
+}
+
+pub(crate) struct Stretch<'a> {
+    /// The index of the first slot.
+    pub(crate) start: u32,
+    /// The slots to visit, and then the rest of their block.
+    pub(crate) slots: &'a [Slot],
+    pub(crate) ends_pass: bool,
 }

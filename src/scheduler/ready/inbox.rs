@@ -17,13 +17,15 @@ use std::ptr;
 
 use crossbeam_utils::CachePadded;
 
+use super::cells::ZeroedCells;
 use super::once::OnceBox;
-use crate::scheduler::sync::{AtomicPtr, AtomicU64, Ordering, zeroed_cells};
+use crate::scheduler::sync::{AtomicPtr, AtomicU64, Ordering};
 
 const SEAL: u32 = u32::MAX;
 
 struct Ring {
-    cells: Box<[AtomicU64]>,
+    cells: ZeroedCells,
+    mask: u64,
     /// The logarithm of the number of cells.
     shift: u32,
     next: OnceBox<Ring>,
@@ -33,11 +35,28 @@ struct Ring {
 }
 
 /// What the cell for a position holds.
-enum Cell {
+enum Cell<'a> {
     Filled(u32),
-    Empty(u64),
+    Empty(Vacancy<'a>),
     /// The position was filled and taken, this many laps ago.
     Lapped(u32),
+}
+
+struct Vacancy<'a> {
+    cell: &'a AtomicU64,
+    old: u64,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    fn fill(&self, index: u32) -> bool {
+        let next_lap = (self.old | u64::from(u32::MAX)).wrapping_add(1);
+        // SeqCst orders the push before the producer's look for sleepers; see `sleep`.
+        let new = next_lap | u64::from(index);
+        self.cell
+            .compare_exchange(self.old, new, Ordering::SeqCst, Ordering::Relaxed)
+            .is_ok()
+    }
 }
 
 impl Ring {
@@ -45,7 +64,8 @@ impl Ring {
         // One more for the seal.
         let cells = (entries + 1).next_power_of_two();
         Box::new(Self {
-            cells: zeroed_cells(cells),
+            cells: ZeroedCells::new(cells),
+            mask: cells as u64 - 1,
             shift: cells.trailing_zeros(),
             next: OnceBox::empty(),
             head: CachePadded::new(AtomicU64::new(0)),
@@ -55,52 +75,37 @@ impl Ring {
 
     #[inline]
     fn cell(&self, position: u64) -> &AtomicU64 {
-        // SAFETY: the length is a power of two, so the mask keeps the offset below it.
-        unsafe {
-            self.cells
-                .get_unchecked(position as usize & (self.cells.len() - 1))
-        }
-    }
-
-    /// Laps count from one, so that zeroed memory is an empty ring.
-    #[inline]
-    fn lap(&self, position: u64) -> u32 {
-        ((position >> self.shift) as u32).wrapping_add(1)
+        // SAFETY: the mask is one less than the length.
+        unsafe { self.cells.get_unchecked((position & self.mask) as usize) }
     }
 
     /// The caller must have seen that the position before this one is filled.
-    #[inline]
-    fn read(&self, position: u64) -> Cell {
-        // Acquire pairs with the CAS in `push`: it carries the turn from producer to consumer.
-        let cell = self.cell(position).load(Ordering::Acquire);
-        match ((cell >> 32) as u32).wrapping_sub(self.lap(position)) {
-            0 => Cell::Filled(cell as u32),
-            u32::MAX => Cell::Empty(cell),
-            laps => Cell::Lapped(laps),
+    #[inline(always)]
+    fn read(&self, position: u64) -> Cell<'_> {
+        let (cell, lap) = (self.cell(position), (position >> self.shift) as u32);
+        // Acquire pairs with the CAS in `fill`: it carries the turn from producer to consumer.
+        let old = cell.load(Ordering::Acquire);
+        // A cell counts the laps in which it was filled, so zeroed memory is an empty ring.
+        match ((old >> 32) as u32).wrapping_sub(lap) {
+            0 => Cell::Empty(Vacancy { cell, old }),
+            1 => Cell::Filled(old as u32),
+            laps => Cell::Lapped(laps - 1),
         }
     }
 
     /// False if the ring is sealed.
-    #[inline(always)]
     fn push(&self, index: u32) -> bool {
         let mut position = self.tail.load(Ordering::Acquire);
         loop {
             match self.read(position) {
-                Cell::Empty(old) => {
-                    let new = u64::from(self.lap(position)) << 32 | u64::from(index);
-                    // SeqCst orders the push before the producer's look for sleepers; see `sleep`.
-                    let cell = self.cell(position);
-                    if cell
-                        .compare_exchange(old, new, Ordering::SeqCst, Ordering::Relaxed)
-                        .is_ok()
-                    {
-                        // The hint stays before a seal, so that every producer runs into it.
-                        if index != SEAL {
-                            self.tail.store(position + 1, Ordering::Release);
-                        }
-                        return true;
+                Cell::Empty(vacancy) if vacancy.fill(index) => {
+                    // The hint stays before a seal, so that every producer runs into it.
+                    if index != SEAL {
+                        self.tail.store(position + 1, Ordering::Release);
                     }
+                    return true;
                 }
+                Cell::Empty(_) => {}
                 Cell::Filled(SEAL) => return false,
                 Cell::Filled(_) => position += 1,
                 // A slow producer has set the hint far back.
@@ -147,7 +152,19 @@ impl Inbox {
         next
     }
 
+    /// The common case of `push`: one try, at the hint, unless `declines` that position.
     #[inline(always)]
+    pub(crate) fn try_push(&self, index: u32, declines: impl FnOnce(u64) -> bool) -> bool {
+        let ring = self.ring(&self.writing);
+        let position = ring.tail.load(Ordering::Acquire);
+        let is_pushed = !declines(position)
+            && matches!(ring.read(position), Cell::Empty(vacancy) if vacancy.fill(index));
+        if is_pushed {
+            ring.tail.store(position + 1, Ordering::Release);
+        }
+        is_pushed
+    }
+
     pub(crate) fn push(&self, index: u32) {
         let mut ring = self.ring(&self.writing);
         while !ring.push(index) {

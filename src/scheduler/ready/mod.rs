@@ -1,6 +1,7 @@
 //! Which processors are ready, and who runs them next. No user code runs in here, bar `Turn`'s calls.
 
 mod broadcast;
+mod cells;
 pub(crate) mod inbox;
 mod kinds;
 pub(crate) mod local;

@@ -14,24 +14,21 @@ const PUSHES_PER_WAKE: usize = 2048;
 /// Stamps count 31 bits of 64 ns, and so wrap after 137 s.
 const STAMP_SHIFT: u32 = 6;
 
-/// Picks one number in 256, evenly and with no period for a workload to fall in step with.
-#[inline]
+/// Picks one number in 256, at an offset that moves on, so that no workload falls in step with it.
+#[inline(always)]
 pub(super) fn is_sampled(number: u64) -> bool {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    cfg!(feature = "metrics") && number.wrapping_mul(GOLDEN_RATIO) >> 56 == 0
+    cfg!(feature = "metrics") && number as u8 == (number >> 8) as u8
 }
 
 impl Ready {
     /// Posts, and returns the turn and its lane if the caller has won it and must enqueue it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn claim(
         &self,
         id: ProcessorId,
         post: Post,
     ) -> Result<Option<(Turn<'_>, bool)>, Error> {
         let slot = self.slot_of(id)?;
-        // Asks for the line in the state that the CAS needs, where the load alone would share it.
-        prefetch(slot);
         match slot.post(id.index, id.generation, post) {
             Claim::Won { turn, priority } => Ok(Some((turn, priority))),
             Claim::Merged => Ok(None),
@@ -39,8 +36,50 @@ impl Ready {
         }
     }
 
-    #[inline]
+    /// The common case of `claim`, for an ordinary processor that is idle. Also gives its shard.
+    #[inline(always)]
+    pub(super) fn claim_idle(&self, id: ProcessorId, events: Events) -> Option<(Turn<'_>, usize)> {
+        if events.is_empty() || events.contains(Events::STOPPED) || id.scheduler != self.tag {
+            return None;
+        }
+        let (slot, home) = self.table.locate(id.index)?;
+        // Asks for the line in the state that the CAS needs, where the load alone would share it.
+        prefetch(slot);
+        let mut turn = slot.claim_idle(id.index, id.generation)?;
+        turn.carry(events);
+        Some((turn, home))
+    }
+
+    /// Every instruction here counts. The slot is often a cache miss, and the CPU overlaps the
+    /// misses of as many calls as fit in its window; so all but the common case is out of line.
+    #[inline(always)]
     pub(crate) fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
+        let Some((turn, home)) = self.claim_idle(id, events) else {
+            return self.schedule_any(id.index, id.generation, id.scheduler, events);
+        };
+        if self.shards[home].inbox.try_push(id.index, is_sampled) {
+            turn.into_index();
+            self.sleep.wake_one(home);
+        } else {
+            self.enqueue_and_wake(turn, false);
+        }
+        Ok(())
+    }
+
+    /// The ID comes in parts, which stay in registers.
+    #[inline(never)]
+    pub(super) fn schedule_any(
+        &self,
+        index: u32,
+        generation: u32,
+        scheduler: u32,
+        events: Events,
+    ) -> Result<(), Error> {
+        let id = ProcessorId {
+            index,
+            generation,
+            scheduler,
+        };
         if events.is_empty() {
             return self.check(id);
         }
@@ -99,13 +138,13 @@ impl Ready {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn enqueue_and_wake(&self, turn: Turn<'_>, priority: bool) {
         self.sleep.wake_one(self.enqueue(turn, priority));
     }
 
     /// Queues a turn at home, and returns that shard. The caller owes a wake-up.
-    #[inline(always)]
+    #[inline]
     pub(super) fn enqueue(&self, mut turn: Turn<'_>, priority: bool) -> usize {
         let home = self.table.home(turn.index());
         let inbox = if priority {

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 
 use super::post::is_sampled;
 use super::prefetch::prefetch;
-use super::slot::{Claim, Note, Turn};
+use super::slot::{Claim, Note, Slot, Turn};
 use super::state::Post;
 use super::{Ready, Shard};
 use crate::scheduler::sync::{Ordering, fence, sized};
@@ -106,40 +106,37 @@ impl Ready {
     /// Visits the next slot of a shard's sweep. Also says whether that ended a pass.
     #[inline(always)]
     pub(crate) fn sweep(&self, shard: usize) -> (Swept<'_>, bool) {
-        let (slots, ends_pass) =
-            self.shards[shard]
-                .sweep
-                .advance(&self.broadcasts, &self.table, shard, 1);
-        if slots.is_empty() {
-            return (Swept::Skipped, ends_pass);
-        }
-        if PREFETCHES && let Some(slot) = self.table.slot(slots.start + PROCESSOR_LOOKAHEAD as u32)
-        {
+        let stretch = self.shards[shard]
+            .sweep
+            .advance(&self.broadcasts, &self.table, shard, 1);
+        if PREFETCHES && let Some(slot) = stretch.slots.get(SLOT_LOOKAHEAD as usize) {
             slot.prefetch_processor();
         }
-        (self.visit(slots.start), ends_pass)
+        let Some(slot) = stretch.slots.first() else {
+            return (Swept::Skipped, stretch.ends_pass);
+        };
+        (self.visit(stretch.start, slot), stretch.ends_pass)
     }
 
     #[inline(always)]
-    fn visit(&self, index: u32) -> Swept<'_> {
+    fn visit<'a>(&self, index: u32, slot: &'a Slot) -> Swept<'a> {
         let epoch = self.broadcasts.epoch();
-        let Some(slot) = self
-            .table
-            .slot(index)
-            .filter(|slot| slot.seen_epoch() < epoch)
-        else {
+        if slot.seen_epoch() >= epoch {
             return Swept::Skipped;
-        };
-        match slot.post(index, slot.snapshot().generation(), Post::RECHECK) {
-            Claim::Won { mut turn, .. } => {
-                if is_sampled(epoch.wrapping_add(u64::from(index))) {
-                    turn.set_stamp(self.broadcast_stamp.load(Ordering::Relaxed));
-                }
-                Swept::Claimed(turn)
-            }
-            Claim::Merged => Swept::Reminded,
-            Claim::Refused => Swept::Skipped,
         }
+        let generation = slot.snapshot().generation();
+        let mut turn = match slot.claim_idle(index, generation) {
+            Some(turn) => turn,
+            None => match slot.post(index, generation, Post::RECHECK) {
+                Claim::Won { turn, .. } => turn,
+                Claim::Merged => return Swept::Reminded,
+                Claim::Refused => return Swept::Skipped,
+            },
+        };
+        if is_sampled(epoch.wrapping_add(u64::from(index))) {
+            turn.set_stamp(self.broadcast_stamp.load(Ordering::Relaxed));
+        }
+        Swept::Claimed(turn)
     }
 
     /// Whether `worker` has something to do without stealing.
@@ -245,16 +242,17 @@ impl<'a> Seat<'a> {
     /// Schedules from inside a run, which may go on to block.
     #[inline]
     pub(crate) fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
-        if events.is_empty() {
-            return self.ready.check(id);
-        }
-        if let Some((turn, priority)) = self.ready.claim(id, Post::events(events))? {
-            self.push(turn, priority);
-            if self.ready.shards.len() > 1 {
-                // The push was a plain store, and no pop follows before the run may block.
-                fence(Ordering::SeqCst);
-                self.ready.sleep.wake_one(self.index);
-            }
+        // An idle processor that this misses has priority or is being stopped, and goes the usual way.
+        let Some((turn, _)) = self.ready.claim_idle(id, events) else {
+            return self
+                .ready
+                .schedule_any(id.index, id.generation, id.scheduler, events);
+        };
+        self.push(turn, false);
+        if self.ready.shards.len() > 1 {
+            // The push was a plain store, and no pop follows before the run may block.
+            fence(Ordering::SeqCst);
+            self.ready.sleep.wake_one(self.index);
         }
         Ok(())
     }
@@ -275,12 +273,12 @@ impl<'a> Seat<'a> {
         }
         back.publish(moved);
         if moved == 0 && ready.is_sweeping(victim) {
-            for index in shard
-                .sweep
-                .advance(&ready.broadcasts, &ready.table, victim, BATCH as u32)
-                .0
-            {
-                if let Swept::Claimed(turn) = ready.visit(index) {
+            let stretch =
+                shard
+                    .sweep
+                    .advance(&ready.broadcasts, &ready.table, victim, BATCH as u32);
+            for (index, slot) in (stretch.start..).zip(stretch.slots).take(BATCH) {
+                if let Swept::Claimed(turn) = ready.visit(index, slot) {
                     let priority = turn.slot().snapshot().is_priority();
                     self.push(turn, priority);
                     moved += 1;

@@ -68,6 +68,7 @@ impl Sleep {
     }
 
     #[cold]
+    #[inline(never)]
     fn unpark_from(&self, preferred: usize) {
         let (before, from) = self.beds.split_at(preferred);
         if let Some(bed) = from

@@ -106,7 +106,15 @@ impl Slot {
         prefetch(self.boxed.load(Ordering::Relaxed));
     }
 
+    /// See `State::claim_idle`. The turn carries no flags yet.
     #[inline(always)]
+    pub(crate) fn claim_idle(&self, index: u32, generation: u32) -> Option<Turn<'_>> {
+        self.state
+            .claim_idle(generation)
+            .then_some(Turn { slot: self, index })
+    }
+
+    #[inline]
     pub(crate) fn post(&self, index: u32, generation: u32, post: Post) -> Claim<'_> {
         match self.state.post(generation, post) {
             Posted::Enqueue { carry, priority } => {

@@ -156,7 +156,19 @@ impl State {
         generation
     }
 
+    /// The common case of `post`, in a few instructions: gains the turn of an ordinary processor
+    /// that is idle. False says nothing; the caller goes on to `post`.
     #[inline(always)]
+    pub(crate) fn claim_idle(&self, generation: u32) -> bool {
+        let idle = u64::from(generation) << GENERATION_SHIFT;
+        self.0.load(Ordering::Relaxed) == idle
+            && self
+                .0
+                .compare_exchange(idle, idle | SCHEDULED, Ordering::AcqRel, Ordering::Relaxed)
+                .is_ok()
+    }
+
+    #[inline]
     pub(crate) fn post(&self, generation: u32, post: Post) -> Posted {
         let mut word = self.0.load(Ordering::Acquire);
         loop {

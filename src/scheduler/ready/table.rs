@@ -1,13 +1,14 @@
 //! The slots, in blocks that never move. A block belongs to one shard, so that workers share no
 //! cache lines, and a shard's blocks form a chain for broadcasts to sweep.
 
-use std::ops::Range;
-
 use super::once::OnceBox;
 use super::slot::Slot;
 use crate::scheduler::sync::{AtomicU32, Ordering, sized};
 
-const BLOCK_SLOTS: u32 = sized(4096, 2);
+/// The indices set aside for a block.
+const BLOCK_STRIDE: u32 = sized(4096, 2);
+/// One short, so that an allocator that pads for alignment still fits the block in 128 KiB.
+const BLOCK_SLOTS: u32 = sized(4095, 2);
 /// Indices take this many bits.
 pub(crate) const INDEX_BITS: u32 = 28;
 /// Ends a chain; never the index of a slot.
@@ -62,12 +63,23 @@ impl Table {
 
     #[inline]
     fn block(&self, index: u32) -> Option<&Block> {
-        self.blocks.get((index / BLOCK_SLOTS) as usize)
+        self.blocks.get((index / BLOCK_STRIDE) as usize)
     }
 
-    #[inline]
+    /// A slot and its shard.
+    #[inline(always)]
+    pub(crate) fn locate(&self, index: u32) -> Option<(&Slot, usize)> {
+        let block = self.block(index)?;
+        let slot = block.slots.get()?.get((index % BLOCK_STRIDE) as usize)?;
+        Some((slot, block.shard.load(Ordering::Relaxed) as usize))
+    }
+
+    #[inline(always)]
     pub(crate) fn slot(&self, index: u32) -> Option<&Slot> {
-        Some(&self.block(index)?.slots.get()?[(index % BLOCK_SLOTS) as usize])
+        self.block(index)?
+            .slots
+            .get()?
+            .get((index % BLOCK_STRIDE) as usize)
     }
 
     #[inline]
@@ -80,18 +92,28 @@ impl Table {
         self.firsts[shard].load(Ordering::Acquire)
     }
 
-    /// Up to `limit` neighbouring indices from `start`, and the one that follows them in the chain.
-    #[inline]
-    pub(crate) fn stretch(&self, start: u32, limit: u32) -> (Range<u32>, u32) {
+    /// The slots from `start` to the end of its block, and the index that follows the first
+    /// `taken` of them in the chain.
+    #[inline(always)]
+    pub(crate) fn stretch(&self, start: u32, taken: u32) -> (&[Slot], u32) {
         let Some(block) = self.block(start) else {
-            return (0..0, END);
+            return (&[], END);
         };
-        let block_end = start - start % BLOCK_SLOTS + block.used.load(Ordering::Acquire);
-        if start + limit < block_end {
-            (start..start + limit, start + limit)
-        } else {
-            (start..block_end, block.next.load(Ordering::Acquire))
-        }
+        let rest = (start % BLOCK_STRIDE) as usize..block.used.load(Ordering::Acquire) as usize;
+        let slots = block
+            .slots
+            .get()
+            .and_then(|slots| slots.get(rest))
+            .unwrap_or(&[]);
+        let ends_block = slots.len() <= taken as usize;
+        (
+            slots,
+            if ends_block {
+                block.next.load(Ordering::Acquire)
+            } else {
+                start + taken
+            },
+        )
     }
 
     /// Every slot that has ever had an occupant.
@@ -101,7 +123,7 @@ impl Table {
         });
         filled
             .zip(0..)
-            .flat_map(|(slots, number)| (number * BLOCK_SLOTS..).zip(slots))
+            .flat_map(|(slots, number)| (number * BLOCK_STRIDE..).zip(slots))
     }
 
     /// Adds a slot to a shard. `None` if the table is full.
@@ -116,7 +138,7 @@ impl Table {
                 block.shard.store(shard as u32, Ordering::Relaxed);
                 block.slots.set(slots.try_into().ok()?);
                 let link = last.map_or(&self.firsts[shard], |last| &self.blocks[last].next);
-                link.store(number as u32 * BLOCK_SLOTS, Ordering::Release);
+                link.store(number as u32 * BLOCK_STRIDE, Ordering::Release);
                 unused.next_block += 1;
                 unused.last_blocks[shard] = Some(number);
                 number
@@ -125,6 +147,6 @@ impl Table {
         let used = &self.blocks[number].used;
         let offset = used.load(Ordering::Relaxed);
         used.store(offset + 1, Ordering::Release);
-        Some(number as u32 * BLOCK_SLOTS + offset)
+        Some(number as u32 * BLOCK_STRIDE + offset)
     }
 }

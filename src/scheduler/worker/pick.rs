@@ -47,6 +47,10 @@ impl Worker {
             return Picked::Turn(turn);
         }
         if is_sweeping {
+            if !self.is_sweeps_burst() {
+                // The queue is empty, and forfeits the rest of its burst.
+                self.turns = BURST;
+            }
             return self.sweep(ready, at.seat.index);
         }
         ready.pop_priority().map_or(Picked::Nothing, Picked::Turn)
