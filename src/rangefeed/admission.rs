@@ -7,51 +7,43 @@ use std::time::{Duration, Instant};
 use super::Error;
 use super::member::Member;
 use super::outbox::{Ending, Outbox};
-use super::range::{Entry, Range, Refusal, Stage};
+use super::range::{Range, Refusal, Room, Stage};
 use super::wait::lock;
 
 /// A writer waits for a consumer only while the consumer's oldest event is younger than this, or
 /// than half of the ingest timeout. So a slow consumer can't set the writer's pace.
 const MAX_GRACE: Duration = Duration::from_millis(25);
 
-/// Queues `entry`, or fails the processor so that no checkpoint can pass the lost data.
-#[inline]
-pub(super) fn admit(
-    range: &Arc<Range>,
-    entry: Entry,
-    bytes: usize,
-    timeout: Duration,
-) -> Result<(), Error> {
-    let mut entry = Some(entry);
-    if range.offer(&mut entry, bytes, None).is_ok() {
-        return Ok(());
+/// Finds room for an entry of `bytes`, or fails the processor so that no checkpoint can pass the
+/// lost data.
+#[inline(always)]
+pub(super) fn admit(range: &Arc<Range>, bytes: usize, may_wait: bool) -> Result<Room<'_>, Error> {
+    match range.reserve(bytes, None) {
+        Ok(room) => Ok(room),
+        Err(_) => make_room(range, bytes, may_wait),
     }
-    make_room(range, &mut entry, bytes, timeout)
 }
 
 #[cold]
-fn make_room(
-    range: &Arc<Range>,
-    entry: &mut Option<Entry>,
-    bytes: usize,
-    timeout: Duration,
-) -> Result<(), Error> {
+fn make_room(range: &Arc<Range>, bytes: usize, may_wait: bool) -> Result<Room<'_>, Error> {
     let limit = range.limits.memory_bytes.min(range.pool().limit);
     if bytes > limit {
         return Err(range.end(Error::EntryTooLarge { bytes, limit }, Stage::Failed));
     }
-    let can_block = range.store.scheduler.can_block();
-    let timeout = if can_block { timeout } else { Duration::ZERO };
+    let timeout = match may_wait && range.store.scheduler.can_block() {
+        true => range.store.config.ingest_timeout,
+        false => Duration::ZERO,
+    };
     let grace = MAX_GRACE.min(timeout / 2);
     let (started, writer) = (Instant::now(), thread::current());
     let mut next_search = Duration::ZERO;
     loop {
-        // Read before the offer, so that the last offer comes after the deadline.
+        // Read first, so that the last attempt comes after the deadline.
         let waited = started.elapsed();
         let is_late = waited >= timeout;
-        let refusal = match range.offer(entry, bytes, (!is_late).then_some(&writer)) {
-            Ok(()) => return Ok(()),
-            Err(Refusal::Ended(reason)) => return Err(reason),
+        let refusal = match range.reserve(bytes, (!is_late).then_some(&writer)) {
+            Ok(room) => return Ok(room),
+            Err(Refusal::Ended) => return Err(range.error().unwrap_or(Error::Closed)),
             Err(refusal) => refusal,
         };
         if is_late || waited >= next_search {
@@ -66,8 +58,8 @@ fn make_room(
         }
         if is_late {
             // A search takes time, in which consumers may have made the room themselves.
-            let last_offer = range.offer(entry, bytes, None);
-            return last_offer.map_err(|_| range.end(Error::SlowConsumer, Stage::Failed));
+            let last_try = range.reserve(bytes, None);
+            return last_try.map_err(|_| range.end(Error::SlowConsumer, Stage::Failed));
         }
         // Bytes move from the queue to a stalled consumer without any release, so look again.
         thread::park_timeout(timeout.min(next_search).saturating_sub(started.elapsed()));
@@ -104,7 +96,7 @@ fn evict(range: &Arc<Range>, refusal: &Refusal, grace: Duration) -> bool {
             *lock(&pool.suspects) = ranked.split_off(ranked.len() - ranked.len() / 8);
             worst.is_some_and(try_evict)
         }
-        Refusal::QueueFull | Refusal::Ended(_) => false,
+        Refusal::QueueFull | Refusal::Ended => false,
     }
 }
 

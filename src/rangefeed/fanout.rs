@@ -4,18 +4,19 @@
 //! for each receiver, however many events there are.
 
 use std::cell::Cell;
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use smallvec::SmallVec;
 
+use super::change::Write;
 use super::index::{Segment, SpanIndex};
-use super::item::{Chunk, Item};
+use super::item::{Chunk, Item, event_charge, value_charge};
 use super::member::Member;
 use super::outbox::{Duties, Ending, Outbox};
 use super::range::Range;
 use super::{Error, Event, Violation};
-use crate::kv::{Bytes, Span, Timestamp, Value};
+use crate::kv::{Bytes, Span, Timestamp};
 
 /// The most events that are handed over together.
 const MAX_PENDING: usize = 256;
@@ -118,7 +119,8 @@ pub(super) struct Fanout<'a> {
     /// Events for `routes.receivers`, and their charge.
     pending: Vec<Item>,
     pending_bytes: usize,
-    now: Option<u64>,
+    /// The time of this run's first event.
+    pub now: Option<u64>,
     /// The buffers visited since the processor last asked.
     pub work: usize,
     /// The charges of ops that nobody receives.
@@ -178,48 +180,40 @@ impl<'a> Fanout<'a> {
         });
     }
 
-    #[inline]
-    pub(super) fn value(
-        &mut self,
-        key: Bytes,
-        timestamp: Timestamp,
-        (value, previous): (Value, Value),
-        bytes: usize,
-    ) -> Result<(), Violation> {
+    #[inline(always)]
+    pub(super) fn value(&mut self, write: &mut Write) -> Result<(), Violation> {
+        let timestamp = write.timestamp();
+        let key = || write.key.clone();
         let scope = self.routes.scope.as_ref();
-        if !scope.is_some_and(|scope| scope.covers(&key, timestamp)) {
-            if !self.range.span.contains_key(&key) {
-                return Err(Violation::KeyOutsideSpan { key });
+        if !scope.is_some_and(|scope| scope.covers(&write.key, timestamp)) {
+            if !self.range.span.contains_key(&write.key) {
+                return Err(Violation::KeyOutsideSpan { key: key() });
             }
             self.flush();
-            self.routes.look_up(&self.range.span, &key, timestamp);
+            self.routes.look_up(&self.range.span, &write.key, timestamp);
         }
+        let charge = value_charge(&write.key, &write.value, &write.previous);
         if self.routes.receivers.is_empty() {
-            self.freed_bytes += bytes;
+            self.freed_bytes += charge;
             return Ok(());
         }
-        let value = match value {
-            Value::Present(bytes) => Some(bytes),
-            Value::Absent => None,
-            Value::Omitted if self.is_awaited(false) => {
-                return Err(Violation::ValueOmitted { key });
-            }
-            Value::Omitted => None,
-        };
-        let previous = match previous {
-            Value::Present(bytes) if self.routes.any_diff => Some(bytes),
-            Value::Omitted if self.routes.any_diff && self.is_awaited(true) => {
-                return Err(Violation::PreviousOmitted { key });
-            }
-            _ => None,
-        };
-        let event = Event::Value {
-            key,
+        if write.value_omitted && self.is_awaited(false) {
+            return Err(Violation::ValueOmitted { key: key() });
+        }
+        if write.previous_omitted && self.routes.any_diff && self.is_awaited(true) {
+            return Err(Violation::PreviousOmitted { key: key() });
+        }
+        let unwanted = write
+            .previous
+            .take_if(|_| !self.routes.any_diff)
+            .map_or(0, |it| it.len());
+        self.freed_bytes += unwanted;
+        self.add_pending(charge - unwanted, || Event::Value {
+            key: mem::take(&mut write.key),
             timestamp,
-            value,
-            previous,
-        };
-        self.add_pending(event, bytes);
+            value: write.value.take(),
+            previous: write.previous.take(),
+        });
         Ok(())
     }
 
@@ -232,7 +226,7 @@ impl<'a> Fanout<'a> {
     }
 
     /// Delivers a range deletion or an SST to the registrations that overlap `span`.
-    pub(super) fn spanning(&mut self, span: &Span, event: Event, bytes: usize) {
+    pub(super) fn spanning(&mut self, span: &Span, event: Event) {
         self.flush();
         self.routes.forget();
         self.routes.index.overlapping(span, &mut |outbox| {
@@ -241,9 +235,9 @@ impl<'a> Fanout<'a> {
             }
         });
         if self.routes.receivers.is_empty() {
-            self.freed_bytes += bytes;
+            self.freed_bytes += event_charge(&event);
         } else {
-            self.add_pending(event, bytes);
+            self.add_pending(event_charge(&event), || event);
         }
     }
 
@@ -252,15 +246,15 @@ impl<'a> Fanout<'a> {
         *self.now.get_or_insert_with(|| self.range.store.now())
     }
 
-    #[inline]
-    fn add_pending(&mut self, event: Event, bytes: usize) {
+    /// The event is built last, so that it is written straight into its slot.
+    #[inline(always)]
+    fn add_pending(&mut self, bytes: usize, event: impl FnOnce() -> Event) {
         let since = self.now();
-        self.pending.push(Item::Own {
-            event,
-            bytes,
-            since,
-        });
         self.pending_bytes += bytes;
+        self.pending.extend(iter::once_with(|| Item::Own {
+            event: event(),
+            since,
+        }));
         if self.pending.len() == MAX_PENDING {
             self.flush();
         }

@@ -5,7 +5,8 @@ use super::config::refuse_zero;
 use super::permit::Permits;
 use super::pool::Pool;
 use super::processor::RangeProcessor;
-use super::range::{DepartureHook, Limits, Range};
+use super::range::{Limits, Range};
+use super::roster::DepartureHook;
 use super::ticker::Ticker;
 use super::{CatchUpPermit, Error, HubBuilder, PermitRequest, Rangefeed, jobs};
 use crate::kv::{Clock, IntentScan, Pusher, Span, Timestamp};
@@ -97,7 +98,7 @@ impl Hub {
         self.0.permits.free()
     }
 
-    /// The bytes charged to both pools.
+    /// The bytes charged to both pools, with what ranges that have a backlog took in advance.
     pub fn memory_used(&self) -> usize {
         self.0.pool.used() + self.0.priority_pool.used()
     }

@@ -8,45 +8,39 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use smallvec::SmallVec;
 
 use super::Event;
-use crate::kv::{Op, Span, Sst, Timestamp, Value};
+use crate::kv::{Bytes, Span, Sst, Timestamp};
 
 /// The charge for an op or an SST beyond its payload: about its place in a queue or a buffer.
 pub(super) const ENTRY_OVERHEAD: usize = 160;
 
 #[inline]
-pub(super) fn op_charge(op: &Op) -> usize {
-    fn len(value: &Value) -> usize {
-        match value {
-            Value::Present(bytes) => bytes.len(),
-            Value::Absent | Value::Omitted => 0,
-        }
-    }
-    ENTRY_OVERHEAD
-        + match op {
-            Op::WriteValue {
-                key,
-                value,
-                previous,
-                ..
-            }
-            | Op::CommitIntent {
-                key,
-                value,
-                previous,
-                ..
-            } => key.len() + len(value) + len(previous),
-            Op::DeleteRange { span, .. } => span_len(span),
-            Op::WriteIntent(intent) => intent.txn.anchor.len(),
-            Op::UpdateIntent { .. } | Op::AbortIntent { .. } | Op::AbortTxn { .. } => 0,
-        }
+pub(super) fn value_charge(key: &Bytes, value: &Option<Bytes>, previous: &Option<Bytes>) -> usize {
+    let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+    ENTRY_OVERHEAD + key.len() + len(value) + len(previous)
+}
+
+pub(super) fn span_charge(span: &Span) -> usize {
+    ENTRY_OVERHEAD + span.start().len() + span.end().len()
 }
 
 pub(super) fn sst_charge(sst: &Sst) -> usize {
-    ENTRY_OVERHEAD + span_len(&sst.span) + sst.data.len()
+    span_charge(&sst.span) + sst.data.len()
 }
 
-fn span_len(span: &Span) -> usize {
-    span.start().len() + span.end().len()
+/// The part of its op's charge that a buffered event keeps.
+#[inline]
+pub(super) fn event_charge(event: &Event) -> usize {
+    match event {
+        Event::Value {
+            key,
+            value,
+            previous,
+            ..
+        } => value_charge(key, value, previous),
+        Event::DeleteRange { span, .. } => span_charge(span),
+        Event::Sst(sst) => sst_charge(sst),
+        Event::Checkpoint { .. } => 0,
+    }
 }
 
 /// Consecutive events with the same receivers, who share them and their charge.
@@ -82,7 +76,6 @@ pub(super) enum Item {
     /// An event with one receiver. It needs no allocation and no reference count.
     Own {
         event: Event,
-        bytes: usize,
         since: u64,
     },
     Shared {
@@ -94,28 +87,25 @@ pub(super) enum Item {
 }
 
 impl Item {
-    /// A catch-up event.
+    /// A catch-up event, which is never released.
     pub(super) fn uncharged(event: Event) -> Self {
-        Self::Own {
-            event,
-            bytes: 0,
-            since: 0,
-        }
+        Self::Own { event, since: 0 }
     }
 
     /// The bytes that the item pins, and since when.
     pub(super) fn pinned(&self) -> Option<(usize, u64)> {
         match self {
-            Self::Own { bytes, since, .. } => Some((*bytes, *since)),
+            Self::Own { event, since } => Some((event_charge(event), *since)),
             Self::Shared { chunk, since, .. } => Some((chunk.bytes, *since)),
             Self::Checkpoint(_) => None,
         }
     }
 
     /// Call once, when the item leaves its buffer. Returns the bytes that this frees.
+    #[inline]
     pub(super) fn release(&self) -> usize {
         match self {
-            Self::Own { bytes, .. } => *bytes,
+            Self::Own { event, .. } => event_charge(event),
             Self::Shared { chunk, .. } => chunk.release(),
             Self::Checkpoint(_) => 0,
         }

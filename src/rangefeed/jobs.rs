@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::Error;
-use super::range::{Entry, Range, Stage};
+use super::change::Change;
+use super::entry::Entry;
+use super::range::{Range, Stage};
 use super::ticker::Job;
 use super::wait::Guard;
 use crate::Cancellation;
-use crate::kv::{Intent, IntentScan, Op, PushAnswer, Pusher, Span, Timestamp, TxnStatus};
+use crate::kv::{Intent, IntentScan, PushAnswer, Pusher, Span, Timestamp, TxnStatus};
 
 /// Reads one page of intents, and queues it with what is to follow.
 pub(super) fn scan_intents(range: Arc<Range>, mut scan: Box<dyn IntentScan>) -> Job {
@@ -17,7 +19,7 @@ pub(super) fn scan_intents(range: Arc<Range>, mut scan: Box<dyn IntentScan>) -> 
         // A failed `send` means that the processor has ended, which cancels the scan.
         let _ = match page {
             Ok(Some(intents)) => {
-                let ops: Vec<_> = intents.into_iter().map(Op::WriteIntent).collect();
+                let ops: Vec<_> = intents.into_iter().map(Change::WriteIntent).collect();
                 let next_page = Entry::Spawn(scan_intents(Arc::clone(&range), scan));
                 let sent = range.send(Entry::Learned(ops.into_iter()));
                 sent.and_then(|()| range.send(next_page))
@@ -62,7 +64,7 @@ fn try_push(
     if answers.iter().any(is_ambiguous) {
         pusher.barrier(&range.span).ok()?;
     }
-    let ops: Vec<_> = answers.iter().map(op_for).collect();
+    let ops: Vec<_> = answers.iter().map(change_for).collect();
     range.send(Entry::Learned(ops.into_iter())).ok()?;
     answers.retain_mut(|answer| clip_intents(answer, &range.span));
     if !answers.is_empty() {
@@ -83,14 +85,14 @@ fn is_ambiguous(answer: &PushAnswer) -> bool {
     matches!(answer.status, TxnStatus::Aborted { ambiguous, .. } if ambiguous)
 }
 
-fn op_for(answer: &PushAnswer) -> Op {
+fn change_for(answer: &PushAnswer) -> Change {
     let txn = answer.txn;
     match answer.status {
         // A committed transaction stays in the table until its values have been emitted.
         TxnStatus::Pending { timestamp } | TxnStatus::Committed { timestamp, .. } => {
-            Op::UpdateIntent { txn, timestamp }
+            Change::UpdateIntent(txn, timestamp)
         }
-        TxnStatus::Aborted { .. } => Op::AbortTxn { txn },
+        TxnStatus::Aborted { .. } => Change::AbortTxn(txn),
     }
 }
 

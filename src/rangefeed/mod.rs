@@ -40,7 +40,9 @@
 
 mod admission;
 mod catch_up;
+mod change;
 mod config;
+mod entry;
 mod error;
 mod event;
 mod fanout;
@@ -51,11 +53,13 @@ mod item;
 mod jobs;
 mod member;
 mod outbox;
+mod pacing;
 mod permit;
 mod pool;
 mod processor;
 mod range;
 mod resolved;
+mod roster;
 mod set;
 mod source;
 mod subscription;

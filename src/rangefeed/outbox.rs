@@ -324,7 +324,8 @@ impl Outbox {
         }
         let first_live = into.len();
         if state.catch_up.is_none() {
-            // Only a buffer with charged events is sure to be shrunk when its range goes idle.
+            // The reader's buffer may be large. That is safe to leave here only after a burst, when
+            // the processor is sure to come and shrink it.
             if into.is_empty() && state.items.len() > SWAP_ABOVE {
                 mem::swap(into, &mut state.items);
             } else {

@@ -41,14 +41,22 @@ impl Pool {
         lock(&self.account).used
     }
 
-    /// Takes `bytes`, or returns how many are missing and has the next release unpark `waiter`.
+    /// Takes `bytes`, and `advance` more while the pool is nearly empty, and returns the sum.
+    /// Otherwise returns how many are missing, and has the next release unpark `waiter`.
     #[inline]
-    pub(super) fn take(&self, bytes: usize, waiter: Option<&Thread>) -> Result<(), usize> {
+    pub(super) fn take(
+        &self,
+        bytes: usize,
+        advance: usize,
+        waiter: Option<&Thread>,
+    ) -> Result<usize, usize> {
         let mut account = lock(&self.account);
         let free = self.limit - account.used;
         if bytes <= free {
-            account.used += bytes;
-            return Ok(());
+            let spare = (self.limit / 8).saturating_sub(account.used + bytes);
+            let taken = bytes + advance.min(spare);
+            account.used += taken;
+            return Ok(taken);
         }
         if let Some(waiter) = waiter
             && account.waiters.iter().all(|it| it.id() != waiter.id())

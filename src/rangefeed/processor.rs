@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread, vec};
 
+use super::change::Change;
+use super::entry::Entry;
 use super::fanout::{Fanout, Routes};
-use super::item::{op_charge, sst_charge};
 use super::member::Member;
 use super::outbox::Ending;
-use super::range::{Done, Entry, Next, Range, Stage};
+use super::pacing::Pacer;
+use super::range::{Done, Next, Range, Stage};
 use super::resolved::{Advance, Tracker};
 use super::{Error, Event, Filter, Violation, jobs};
-use crate::kv::{Op, Pusher, Sst, Timestamp};
+use crate::kv::{Pusher, RangeDeletion, Span, Sst, Timestamp};
 use crate::{Context, Events, Processor};
 
 /// A processor's state when it answered [`Rangefeed::status`](super::Rangefeed::status).
@@ -40,6 +42,7 @@ pub(super) struct RangeProcessor {
     routes: Routes,
     tracker: Tracker,
     pusher: Arc<dyn Pusher>,
+    pacer: Pacer,
     flags: Flags,
 }
 
@@ -62,6 +65,7 @@ impl RangeProcessor {
             routes: Routes::default(),
             tracker: Tracker::new(closed),
             pusher,
+            pacer: Pacer::default(),
             flags: Flags::default(),
         }
     }
@@ -79,6 +83,9 @@ impl RangeProcessor {
 
     /// Handles what was queued when the run began, as far as the budget goes.
     fn drain(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.taken.is_empty() && self.pacer.skips(|| self.range.store.now()) {
+            return Next::RunAgain;
+        }
         if let Err(reason) = self.range.begin_run(&mut self.taken) {
             return Next::End(reason);
         }
@@ -92,6 +99,7 @@ impl RangeProcessor {
         };
         let outcome = run.handle_all(&mut self.taken);
         let mut done = run.done;
+        let delivered_at = run.fanout.now;
         done.bytes = run.fanout.finish();
         if let Err(violation) = outcome {
             return Next::End(self.range.end(violation.into(), Stage::Failed));
@@ -99,7 +107,8 @@ impl RangeProcessor {
         if done.data_entries > 0 {
             (self.flags.busy, self.flags.untidy) = (true, true);
         }
-        let next = self.range.end_run(done, !self.taken.is_empty());
+        let lingers = delivered_at.is_some_and(|now| self.pacer.record(done.data_entries, now));
+        let next = self.range.end_run(done, &mut self.taken, lingers);
         if !self.flags.busy && matches!(next, Next::Rest) {
             self.shrink_queue();
         }
@@ -223,20 +232,22 @@ struct Run<'a, 'cx> {
 }
 
 impl Run<'_, '_> {
+    /// Works on the entries in place, because moving them is a large part of an op's cost.
     fn handle_all(&mut self, taken: &mut VecDeque<Entry>) -> Result<(), Violation> {
-        while let Some(entry) = taken.pop_front() {
-            if let Entry::Op(op) = entry {
-                let bytes = op_charge(&op);
+        let mut finished = 0;
+        for entry in taken.iter_mut() {
+            if let Entry::Op(change) = entry {
+                self.apply(change, true)?;
                 self.done.data_entries += 1;
-                self.apply(op, bytes)?;
-            } else if let Some(rest) = self.handle(entry)? {
-                taken.push_front(rest);
+            } else if !self.handle(entry)? {
                 break;
             }
+            finished += 1;
             if !self.charge_step() {
                 break;
             }
         }
+        taken.drain(..finished);
         Ok(())
     }
 
@@ -248,16 +259,16 @@ impl Run<'_, '_> {
         self.cx.has_budget()
     }
 
-    /// Returns what is left of a batch when the budget ends inside it.
-    fn handle(&mut self, entry: Entry) -> Result<Option<Entry>, Violation> {
-        match entry {
-            Entry::Op(op) => return self.handle(Entry::Batch(vec![op].into_iter())),
-            Entry::Batch(ops) => {
-                let rest = self.apply_batch(ops, op_charge)?;
-                self.done.data_entries += usize::from(rest.is_none());
-                return Ok(rest.map(Entry::Batch));
-            }
-            Entry::Learned(ops) => return Ok(self.apply_batch(ops, |_| 0)?.map(Entry::Learned)),
+    /// Returns `false` if the budget ended inside a batch.
+    fn handle(&mut self, entry: &mut Entry) -> Result<bool, Violation> {
+        let is_charged = matches!(entry, Entry::Batch(_));
+        if let Entry::Batch(changes) | Entry::Learned(changes) = entry {
+            let is_finished = self.apply_batch(changes, is_charged)?;
+            self.done.data_entries += u32::from(is_finished && is_charged);
+            return Ok(is_finished);
+        }
+        match mem::replace(entry, Entry::Closed(Timestamp::ZERO)) {
+            Entry::Op(_) | Entry::Batch(_) | Entry::Learned(_) => {}
             Entry::Sst(sst) => {
                 self.done.data_entries += 1;
                 self.apply_sst(sst)?;
@@ -289,57 +300,52 @@ impl Run<'_, '_> {
             Entry::Spawn(job) => self.range.spawn(job),
             Entry::PushFinished => self.flags.pushing = false,
         }
-        Ok(None)
+        Ok(true)
     }
 
     fn apply_batch(
         &mut self,
-        mut ops: vec::IntoIter<Op>,
-        charge: impl Fn(&Op) -> usize,
-    ) -> Result<Option<vec::IntoIter<Op>>, Violation> {
-        while let Some(op) = ops.next() {
-            let bytes = charge(&op);
-            self.apply(op, bytes)?;
-            if ops.len() > 0 && !self.charge_step() {
-                return Ok(Some(ops));
+        changes: &mut vec::IntoIter<Change>,
+        is_charged: bool,
+    ) -> Result<bool, Violation> {
+        while let Some(mut change) = changes.next() {
+            self.apply(&mut change, is_charged)?;
+            if changes.len() > 0 && !self.charge_step() {
+                return Ok(false);
             }
         }
-        Ok(None)
+        Ok(true)
     }
 
-    #[inline]
-    fn apply(&mut self, op: Op, bytes: usize) -> Result<(), Violation> {
-        let raised = self.tracker.apply(&op)?;
-        match op {
-            Op::WriteValue {
-                key,
-                timestamp,
-                value,
-                previous,
+    /// Only changes that emit nothing come without a charge.
+    #[inline(always)]
+    fn apply(&mut self, change: &mut Change, is_charged: bool) -> Result<(), Violation> {
+        let raised = match change {
+            Change::Write(write) => {
+                let raised = self.tracker.apply_write(write.timestamp(), write.txn())?;
+                self.fanout.value(write)?;
+                raised
             }
-            | Op::CommitIntent {
-                key,
-                timestamp,
-                value,
-                previous,
-                ..
-            } => (self.fanout).value(key, timestamp, (value, previous), bytes)?,
-            Op::DeleteRange { span, .. } if !self.range.span.contains(&span) => {
-                return Err(Violation::DeletionOutsideSpan { span });
+            Change::DeleteRange(RangeDeletion { span, timestamp }) => {
+                self.apply_deletion(span.clone(), *timestamp)?;
+                None
             }
-            Op::DeleteRange { span, timestamp } => {
-                let event = Event::DeleteRange {
-                    span: span.clone(),
-                    timestamp,
-                };
-                self.fanout.spanning(&span, event, bytes);
+            _ => {
+                self.fanout.freed_bytes += if is_charged { change.charge() } else { 0 };
+                self.tracker.apply(change)?
             }
-            Op::WriteIntent(_)
-            | Op::UpdateIntent { .. }
-            | Op::AbortIntent { .. }
-            | Op::AbortTxn { .. } => self.fanout.freed_bytes += bytes,
-        }
+        };
         self.publish(Ok(raised))
+    }
+
+    fn apply_deletion(&mut self, span: Span, timestamp: Timestamp) -> Result<(), Violation> {
+        self.tracker.check_write(timestamp)?;
+        if !self.range.span.contains(&span) {
+            return Err(Violation::DeletionOutsideSpan { span });
+        }
+        self.fanout
+            .spanning(&span.clone(), Event::DeleteRange { span, timestamp });
+        Ok(())
     }
 
     fn apply_sst(&mut self, sst: Sst) -> Result<(), Violation> {
@@ -347,8 +353,7 @@ impl Run<'_, '_> {
         if sst.data.is_empty() {
             return Err(Violation::EmptySst);
         }
-        let (span, bytes) = (sst.span.clone(), sst_charge(&sst));
-        self.fanout.spanning(&span, Event::Sst(sst), bytes);
+        self.fanout.spanning(&sst.span.clone(), Event::Sst(sst));
         Ok(())
     }
 

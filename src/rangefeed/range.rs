@@ -1,63 +1,22 @@
-//! What a range's host, processor, jobs and subscribers share: the FIFO, the budget and the roster.
+//! What a range's host, processor, jobs and subscribers share: the FIFO and the budget.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::Thread;
-use std::{mem, vec};
 
+use super::Error;
+use super::entry::{Entry, MAX_REQUESTS};
 use super::hub::Store;
-use super::item::grow;
-use super::member::Member;
-use super::outbox::{Ending, Outbox};
 use super::pool::Pool;
-use super::sync_point::SyncMarker;
+use super::roster::{DepartureHook, Roster};
 use super::ticker::Job;
 use super::wait::lock;
-use super::{Error, Filter};
-use crate::kv::{Op, Span, Sst, Timestamp};
+use crate::kv::Span;
 use crate::{Events, ProcessorId};
 
-/// How many registrations, disconnects and sync markers may wait in one FIFO.
-const MAX_REQUESTS: usize = 1 << 16;
-
-pub(super) type DepartureHook = Arc<dyn Fn() + Send + Sync>;
-
-pub(super) enum Entry {
-    // Data: charged, and limited by the queue's capacity.
-    Op(Op),
-    Batch(vec::IntoIter<Op>),
-    Sst(Sst),
-    // Requests: limited by `MAX_REQUESTS`.
-    Register(Arc<Outbox>),
-    Disconnect(Box<(Span, Error)>),
-    Sync(SyncMarker),
-    // The rest always has room. Consecutive closed timestamps merge, each job has one result at a
-    // time, and a registration leaves once.
-    Closed(Timestamp),
-    /// Ops from the intent scan or a push.
-    Learned(vec::IntoIter<Op>),
-    /// The intent scan's next page, which waits until its last one has been taken in.
-    Spawn(Job),
-    Initialise,
-    PushFinished,
-    Unregister(Arc<Outbox>),
-}
-
-impl Entry {
-    fn is_request(&self) -> bool {
-        matches!(
-            self,
-            Self::Register(_) | Self::Disconnect(_) | Self::Sync(_)
-        )
-    }
-
-    /// Drops an entry that will never be handled.
-    pub(super) fn discard(self, reason: &Error) {
-        if let Self::Sync(marker) = self {
-            marker.complete(Err(reason.clone()));
-        }
-    }
-}
+/// With this many entries queued, the writer takes as much again from the pool in advance.
+const BACKLOG_FOR_CREDIT: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -68,7 +27,7 @@ pub(super) struct Limits {
 
 /// Why an entry of data was not queued.
 pub(super) enum Refusal {
-    Ended(Error),
+    Ended,
     QueueFull,
     RangeLacks(usize),
     PoolLacks(usize),
@@ -77,8 +36,8 @@ pub(super) enum Refusal {
 /// What a run has finished with, and hands back.
 #[derive(Default)]
 pub(super) struct Done {
-    pub data_entries: usize,
-    pub requests: usize,
+    pub data_entries: u32,
+    pub requests: u32,
     pub bytes: usize,
 }
 
@@ -89,28 +48,74 @@ pub(super) enum Next {
     End(Error),
 }
 
+/// The roster, which is seldom used, keeps the inbox off the cache line of the constants.
+#[repr(C, align(64))]
 pub(super) struct Range {
     inbox: Mutex<Inbox>,
+    pub roster: Mutex<Roster>,
     pub store: Arc<Store>,
     pub id: ProcessorId,
     pub limits: Limits,
     pub span: Span,
-    roster: Mutex<Roster>,
 }
 
+/// What an ingest needs comes first, and shares a cache line with the lock.
 #[derive(Default)]
+#[repr(C)]
 struct Inbox {
-    entries: VecDeque<Entry>,
-    /// These two include entries that the processor has taken and not finished.
-    data_entries: usize,
-    requests: usize,
-    bytes: usize,
-    /// The processor has been told of `entries`, and will look again before it rests.
-    announced: bool,
-    /// An ingest that waits for room.
-    writer: Option<Thread>,
+    entries: Vec<Entry>,
     /// Once set, nothing more is queued. So it is also the stop marker, and the failure latch.
     end: Option<Box<End>>,
+    free_bytes: usize,
+    /// Bytes taken from the pool and not yet spent. The next run returns them.
+    credit: usize,
+    /// An entry keeps its slot until the processor has finished with it.
+    free_slots: u32,
+    /// The processor has been told of `entries`, and will look again before it rests.
+    announced: bool,
+    requests: u32,
+    /// An ingest that waits for room.
+    writer: Option<Thread>,
+}
+
+/// The locked inbox, which has room for one entry.
+pub(super) struct Room<'a> {
+    range: &'a Range,
+    inbox: MutexGuard<'a, Inbox>,
+}
+
+impl Room<'_> {
+    #[inline(always)]
+    pub(super) fn fill(mut self, entry: Entry) -> Result<(), Error> {
+        let entries = &mut self.inbox.entries;
+        if entries.len() < entries.capacity() {
+            entries.push(entry);
+        } else {
+            grow_and_push(entries, entry);
+        }
+        let announced = mem::replace(&mut self.inbox.announced, true);
+        drop(self.inbox);
+        if announced {
+            Ok(())
+        } else {
+            self.range.announce()
+        }
+    }
+}
+
+/// Grows from one slot, where `Vec` would start with four.
+#[cold]
+fn grow_and_push(entries: &mut Vec<Entry>, entry: Entry) {
+    entries.reserve_exact(entries.len().max(1));
+    entries.push(entry);
+}
+
+impl Inbox {
+    /// Exchanges the queue for the processor's empty one. Neither conversion moves an entry.
+    #[inline]
+    fn swap_buffers(&mut self, taken: &mut VecDeque<Entry>) {
+        *taken = mem::replace(&mut self.entries, mem::take(taken).into()).into();
+    }
 }
 
 struct End {
@@ -128,15 +133,6 @@ pub(super) enum Stage {
     Closed,
 }
 
-#[derive(Default)]
-struct Roster {
-    /// By serial. One that has departed stays, marked `false`, while its buffer can be evicted.
-    outboxes: Vec<(Arc<Outbox>, bool)>,
-    registrations: usize,
-    on_departure: Option<DepartureHook>,
-    hook_is_queued: bool,
-}
-
 impl Range {
     pub(super) fn new(
         store: Arc<Store>,
@@ -146,15 +142,16 @@ impl Range {
         on_departure: Option<DepartureHook>,
     ) -> Arc<Self> {
         let range = Arc::new(Self {
-            inbox: Mutex::default(),
+            inbox: Mutex::new(Inbox {
+                free_slots: u32::try_from(store.config.queue_capacity).unwrap_or(u32::MAX),
+                free_bytes: limits.memory_bytes,
+                ..Inbox::default()
+            }),
             store,
             id,
             limits,
             span,
-            roster: Mutex::new(Roster {
-                on_departure,
-                ..Roster::default()
-            }),
+            roster: Mutex::new(Roster::new(on_departure)),
         });
         range.pool().add_range(&range);
         range
@@ -178,43 +175,53 @@ impl Range {
     }
 
     pub(super) fn memory_used(&self) -> usize {
-        lock(&self.inbox).bytes
+        self.limits.memory_bytes - lock(&self.inbox).free_bytes
     }
 
-    /// Takes budget and a slot, and moves `entry` into the queue. If either is short, the next
-    /// release of it unparks `waiter`.
-    #[inline]
-    pub(super) fn offer(
+    /// Takes budget and a slot. If either is short, the next release of it unparks `waiter`.
+    #[inline(always)]
+    pub(super) fn reserve(
         &self,
-        entry: &mut Option<Entry>,
+        bytes: usize,
+        waiter: Option<&Thread>,
+    ) -> Result<Room<'_>, Refusal> {
+        let mut inbox = lock(&self.inbox);
+        let has_room = inbox.end.is_none() && inbox.free_slots > 0 && inbox.free_bytes >= bytes;
+        if !has_room || inbox.credit < bytes {
+            self.draw_on_pool(&mut inbox, bytes, waiter)?;
+        }
+        inbox.credit -= bytes;
+        inbox.free_bytes -= bytes;
+        inbox.free_slots -= 1;
+        Ok(Room { range: self, inbox })
+    }
+
+    /// Raises the credit to at least `bytes`, unless there is no room for the entry.
+    fn draw_on_pool(
+        &self,
+        inbox: &mut Inbox,
         bytes: usize,
         waiter: Option<&Thread>,
     ) -> Result<(), Refusal> {
-        let mut inbox = lock(&self.inbox);
-        if let Some(end) = &inbox.end {
-            return Err(Refusal::Ended(end.reason.clone()));
-        }
-        let free = self.limits.memory_bytes - inbox.bytes;
-        let room = if inbox.data_entries >= self.store.config.queue_capacity {
-            Err(Refusal::QueueFull)
-        } else if bytes > free {
-            Err(Refusal::RangeLacks(bytes - free))
+        let refusal = if inbox.end.is_some() {
+            Refusal::Ended
+        } else if inbox.free_slots == 0 {
+            Refusal::QueueFull
+        } else if inbox.free_bytes < bytes {
+            Refusal::RangeLacks(bytes - inbox.free_bytes)
         } else {
-            self.pool().take(bytes, waiter).map_err(Refusal::PoolLacks)
+            let backlog = Some(inbox.entries.len()).filter(|len| *len >= BACKLOG_FOR_CREDIT);
+            let advance = backlog.map_or(0, |len| len.saturating_mul(bytes));
+            match self.pool().take(bytes - inbox.credit, advance, waiter) {
+                Ok(taken) => {
+                    inbox.credit += taken;
+                    return Ok(());
+                }
+                Err(missing) => Refusal::PoolLacks(missing),
+            }
         };
-        if room.is_err() {
-            inbox.writer = waiter.cloned();
-            return room;
-        }
-        inbox.bytes += bytes;
-        inbox.data_entries += 1;
-        grow(&mut inbox.entries, 1);
-        if let Some(entry) = entry.take() {
-            inbox.entries.push_back(entry);
-        }
-        let announced = mem::replace(&mut inbox.announced, true);
-        drop(inbox);
-        self.announce(announced).map_err(Refusal::Ended)
+        inbox.writer = waiter.cloned();
+        Err(refusal)
     }
 
     /// Queues an entry that is not data. It never waits.
@@ -230,24 +237,16 @@ impl Range {
             entry.discard(&reason);
             return Err(reason);
         }
-        inbox.requests += usize::from(entry.is_request());
-        if let (Entry::Closed(new), Some(Entry::Closed(last))) = (&entry, inbox.entries.back_mut())
+        inbox.requests += u32::from(entry.is_request());
+        if let (Entry::Closed(new), Some(Entry::Closed(last))) = (&entry, inbox.entries.last_mut())
         {
             *last = (*last).max(*new);
-        } else {
-            grow(&mut inbox.entries, 1);
-            inbox.entries.push_back(entry);
-        }
-        let announced = mem::replace(&mut inbox.announced, true);
-        drop(inbox);
-        self.announce(announced)
-    }
-
-    #[inline]
-    fn announce(&self, announced: bool) -> Result<(), Error> {
-        if announced {
             return Ok(());
         }
+        Room { range: self, inbox }.fill(entry)
+    }
+
+    fn announce(&self) -> Result<(), Error> {
         let posted = self.store.scheduler.schedule(self.id, Events::QUEUED_DATA);
         posted.map_err(|error| self.end(error.into(), Stage::Failed))
     }
@@ -281,19 +280,25 @@ impl Range {
             return Err(end.reason.clone());
         }
         if taken.is_empty() {
-            mem::swap(taken, &mut inbox.entries);
+            inbox.swap_buffers(taken);
         }
         Ok(())
     }
 
-    /// Frees the slots and bytes in `done`. `paused` says that the processor holds more entries.
+    /// Frees the slots and bytes in `done`. `lingers` says that the processor will run again anyway.
     #[inline]
-    pub(super) fn end_run(&self, done: Done, paused: bool) -> Next {
+    pub(super) fn end_run(&self, done: Done, taken: &mut VecDeque<Entry>, lingers: bool) -> Next {
         let mut inbox = lock(&self.inbox);
-        inbox.data_entries -= done.data_entries;
+        inbox.free_slots += done.data_entries;
         inbox.requests -= done.requests;
-        inbox.bytes -= done.bytes;
-        inbox.announced = paused || !inbox.entries.is_empty();
+        inbox.free_bytes += done.bytes;
+        let owed = done.bytes + mem::take(&mut inbox.credit);
+        let is_idle = taken.is_empty() && inbox.entries.is_empty();
+        if is_idle {
+            // The writer gets back the buffer that is in cache.
+            inbox.swap_buffers(taken);
+        }
+        inbox.announced = lingers || !is_idle;
         let next = match &inbox.end {
             _ if inbox.announced => Next::RunAgain,
             Some(end) => Next::End(end.reason.clone()),
@@ -301,7 +306,7 @@ impl Range {
         };
         let writer = inbox.writer.take();
         drop(inbox);
-        self.pool().release(done.bytes);
+        self.pool().release(owed);
         writer.inspect(Thread::unpark);
         next
     }
@@ -310,7 +315,7 @@ impl Range {
     pub(super) fn shrink(&self) {
         let mut inbox = lock(&self.inbox);
         if inbox.entries.is_empty() {
-            inbox.entries = VecDeque::new();
+            inbox.entries = Vec::new();
         }
     }
 
@@ -325,7 +330,7 @@ impl Range {
         if matches!(&inbox.end, Some(end) if end.stage == Stage::Closed) {
             return 0;
         }
-        inbox.bytes -= bytes;
+        inbox.free_bytes += bytes;
         let writer = inbox.writer.take();
         drop(inbox);
         writer.inspect(Thread::unpark);
@@ -346,121 +351,18 @@ impl Range {
         });
         end.stage = Stage::Closed;
         let reason = end.reason.clone();
-        let (entries, bytes) = (mem::take(&mut inbox.entries), mem::take(&mut inbox.bytes));
+        let entries = mem::take(&mut inbox.entries);
+        let limit = self.limits.memory_bytes;
+        let bytes =
+            limit - mem::replace(&mut inbox.free_bytes, limit) + mem::take(&mut inbox.credit);
         let writer = inbox.writer.take();
         drop(inbox);
         self.pool().release(bytes);
         self.pool().remove_range(self.id);
         writer.inspect(Thread::unpark);
 
-        let mut roster = lock(&self.roster);
-        let (outboxes, hook) = (mem::take(&mut roster.outboxes), roster.on_departure.take());
-        roster.registrations = 0;
-        drop(roster);
-        for (outbox, _) in &outboxes {
-            Member::new(self, outbox).end(reason.clone(), Ending::Stop);
-        }
+        self.dismiss_all(&reason);
         entries.into_iter().for_each(|entry| entry.discard(&reason));
-        if let Some(hook) = hook {
-            self.call_hook(hook);
-        }
         reason
-    }
-
-    /// Ends the registrations that overlap `span`, without waiting for the processor.
-    pub(super) fn disconnect_now(self: &Arc<Self>, span: &Span, reason: &Error) {
-        for outbox in self.outboxes().iter().filter(|it| it.span.overlaps(span)) {
-            Member::new(self, outbox).end(reason.clone(), Ending::Abort);
-        }
-    }
-
-    pub(super) fn registrations(&self) -> usize {
-        lock(&self.roster).registrations
-    }
-
-    /// Every outbox that may hold bytes.
-    pub(super) fn outboxes(&self) -> Vec<Arc<Outbox>> {
-        let roster = lock(&self.roster);
-        let outboxes = roster.outboxes.iter();
-        outboxes.map(|(outbox, _)| Arc::clone(outbox)).collect()
-    }
-
-    /// The narrowest filter that serves all registrations, even those still in the queue.
-    pub(super) fn filter(&self) -> Filter {
-        let roster = lock(&self.roster);
-        let present = roster.outboxes.iter().filter(|(_, present)| *present);
-        let mut outboxes: Vec<_> = present.map(|(outbox, _)| Arc::clone(outbox)).collect();
-        drop(roster);
-        outboxes.sort_unstable_by(|a, b| a.span.cmp(&b.span));
-        let mut filter = Filter::default();
-        for outbox in outboxes {
-            filter.widen(&outbox.span, outbox.diff);
-        }
-        filter
-    }
-
-    /// Adds an outbox whose serial is the highest so far.
-    pub(super) fn enrol(&self, outbox: &Arc<Outbox>) -> Result<(), Error> {
-        // The roster comes first: if `close` misses the outbox there, `send` fails.
-        let mut roster = lock(&self.roster);
-        if roster.outboxes.is_empty() {
-            roster.outboxes.reserve_exact(1);
-        }
-        roster.outboxes.push((Arc::clone(outbox), true));
-        roster.registrations += 1;
-        drop(roster);
-        let sent = self.send(Entry::Register(Arc::clone(outbox)));
-        sent.inspect_err(|_| {
-            lock(&self.roster).depart(outbox, true);
-        })
-    }
-
-    /// Notes that a registration has ended, and `is_empty` if it holds no events. It is idempotent.
-    pub(super) fn depart(self: &Arc<Self>, outbox: &Arc<Outbox>, is_empty: bool) {
-        let mut roster = lock(&self.roster);
-        if !roster.depart(outbox, is_empty) {
-            return;
-        }
-        let hook = match mem::replace(&mut roster.hook_is_queued, true) {
-            true => None,
-            false => roster.on_departure.clone(),
-        };
-        drop(roster);
-        // A processor that has ended has no index to clean.
-        let _ = self.send(Entry::Unregister(Arc::clone(outbox)));
-        if let Some(hook) = hook {
-            self.call_hook(hook);
-        }
-    }
-
-    fn call_hook(self: &Arc<Self>, hook: DepartureHook) {
-        let (range, ticker) = (Arc::clone(self), &self.store.ticker);
-        let job: Job = Box::new(move |_| {
-            lock(&range.roster).hook_is_queued = false;
-            hook();
-        });
-        ticker.spawn(ticker.id(), job);
-    }
-}
-
-impl Roster {
-    /// Returns whether the registration counted until now.
-    fn depart(&mut self, outbox: &Arc<Outbox>, is_empty: bool) -> bool {
-        let serial_of = |(listed, _): &(Arc<Outbox>, bool)| listed.serial;
-        let Ok(place) = self
-            .outboxes
-            .binary_search_by_key(&outbox.serial, serial_of)
-        else {
-            return false;
-        };
-        let was_present = mem::take(&mut self.outboxes[place].1);
-        self.registrations -= usize::from(was_present);
-        if is_empty {
-            self.outboxes.remove(place);
-            if self.outboxes.len() < self.outboxes.capacity() / 4 {
-                self.outboxes.shrink_to_fit();
-            }
-        }
-        was_present
     }
 }

@@ -4,7 +4,8 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Violation;
-use crate::kv::{Intent, Op, Timestamp, TxnId, TxnMeta};
+use super::change::Change;
+use crate::kv::{Intent, Timestamp, TxnId, TxnMeta};
 
 #[derive(Default)]
 pub(super) struct Tracker {
@@ -79,23 +80,25 @@ impl Tracker {
     }
 
     #[inline]
-    pub(super) fn apply(&mut self, op: &Op) -> Advance {
-        match *op {
-            Op::WriteValue { timestamp, .. } | Op::DeleteRange { timestamp, .. } => {
-                return self.check_write(timestamp).map(|()| None);
-            }
-            Op::WriteIntent(Intent { ref txn, timestamp }) => {
+    pub(super) fn apply_write(&mut self, timestamp: Timestamp, txn: Option<TxnId>) -> Advance {
+        self.check_write(timestamp)?;
+        let Some(txn) = txn else { return Ok(None) };
+        self.count(txn, -1, timestamp, None);
+        self.recompute()
+    }
+
+    pub(super) fn apply(&mut self, change: &Change) -> Advance {
+        match *change {
+            Change::Write(ref write) => return self.apply_write(write.timestamp(), write.txn()),
+            Change::DeleteRange(ref deletion) => self.check_write(deletion.timestamp)?,
+            Change::WriteIntent(Intent { ref txn, timestamp }) => {
                 self.check_write(timestamp)?;
                 self.count(txn.id, 1, timestamp, Some(txn));
             }
-            Op::UpdateIntent { txn, timestamp } => self.count(txn, 0, timestamp, None),
-            Op::CommitIntent { txn, timestamp, .. } => {
-                self.check_write(timestamp)?;
-                self.count(txn, -1, timestamp, None);
-            }
-            Op::AbortIntent { txn } => self.count(txn, -1, Timestamp::ZERO, None),
+            Change::UpdateIntent(txn, timestamp) => self.count(txn, 0, timestamp, None),
+            Change::AbortIntent(txn) => self.count(txn, -1, Timestamp::ZERO, None),
             // Before init the scan may still report its intents, and the counts must stay exact.
-            Op::AbortTxn { txn } => {
+            Change::AbortTxn(txn) => {
                 if self.initialised
                     && let Some(removed) = self.txns.remove(&txn)
                 {

@@ -11,7 +11,7 @@ use futures_core::Stream;
 use super::item::Item;
 use super::outbox::{Listener, Rest};
 use super::pool::Pool;
-use super::wait::{block_on, lock};
+use super::wait::{block_on, lock, wake};
 use super::{Error, Event, Subscription};
 use crate::Handle;
 
@@ -121,7 +121,7 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
         self.give_turn(slot);
         // A task that polled before this must come back for the new member.
         let waker = lock(&self.ready.0).waker.take();
-        super::wait::wake(waker);
+        wake(waker);
     }
 
     /// Cancels a member. Returns whether there was one with this key.

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::admission::admit;
 use super::catch_up::Scan;
-use super::item::{op_charge, sst_charge};
+use super::change::Change;
+use super::entry::Entry;
+use super::item::sst_charge;
 use super::member::{Member, OpenScan};
 use super::outbox::Outbox;
 use super::processor::RangeProcessor;
-use super::range::{Entry, Range, Stage};
+use super::range::{Range, Stage};
 use super::wait::Guard;
 use super::{CatchUpPermit, Error, Filter, Status, Subscription, SyncPoint};
 use crate::kv::{Op, Snapshot, Span, Sst, Timestamp};
@@ -91,7 +92,8 @@ impl Rangefeed {
     }
 
     /// Queues the ops of one write, waiting up to the ingest timeout for room. Inside a run and in
-    /// step mode it is [`try_ingest`](Self::try_ingest).
+    /// step mode it is [`try_ingest`](Self::try_ingest). Pass a single op as an array, `[op]`, and
+    /// nothing is allocated.
     ///
     /// The ops are checked later, on a worker. One that breaks a rule ends the processor with
     /// [`Error::Violation`].
@@ -102,7 +104,7 @@ impl Rangefeed {
     /// [`Error::SlowConsumer`] or [`Error::EntryTooLarge`], and no checkpoint will pass these ops.
     #[inline]
     pub fn ingest(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), Error> {
-        self.ingest_within(ops.into_iter(), self.range.store.config.ingest_timeout)
+        self.queue_ops(ops.into_iter(), true)
     }
 
     /// Like [`ingest`](Self::ingest), but it never waits.
@@ -112,7 +114,7 @@ impl Rangefeed {
     /// As for `ingest`: without room the ops are lost, so the processor ends.
     #[inline]
     pub fn try_ingest(&mut self, ops: impl IntoIterator<Item = Op>) -> Result<(), Error> {
-        self.ingest_within(ops.into_iter(), Duration::ZERO)
+        self.queue_ops(ops.into_iter(), false)
     }
 
     /// Queues an ingested file, waiting as [`ingest`](Self::ingest) does.
@@ -121,7 +123,7 @@ impl Rangefeed {
     ///
     /// As for `ingest`.
     pub fn ingest_sst(&mut self, sst: Sst) -> Result<(), Error> {
-        self.ingest_sst_within(sst, self.range.store.config.ingest_timeout)
+        self.queue_sst(sst, true)
     }
 
     /// Like [`ingest_sst`](Self::ingest_sst), but it never waits.
@@ -130,34 +132,39 @@ impl Rangefeed {
     ///
     /// As for [`try_ingest`](Self::try_ingest).
     pub fn try_ingest_sst(&mut self, sst: Sst) -> Result<(), Error> {
-        self.ingest_sst_within(sst, Duration::ZERO)
+        self.queue_sst(sst, false)
     }
 
     #[inline]
-    fn ingest_within(
+    fn queue_ops(
         &mut self,
         mut ops: impl Iterator<Item = Op>,
-        timeout: Duration,
+        may_wait: bool,
     ) -> Result<(), Error> {
         // If the host's iterator panics, its ops are lost like any others.
         let on_panic = Guard::new(|| drop(self.range.end(Error::Panicked, Stage::Failed)));
-        let batch = if ops.size_hint().1 == Some(1) {
-            ops.next().map(|op| (op_charge(&op), Entry::Op(op)))
-        } else {
-            let ops: Vec<_> = ops.collect();
-            let bytes = ops.iter().map(op_charge).fold(0, usize::saturating_add);
-            (!ops.is_empty()).then(|| (bytes, Entry::Batch(ops.into_iter())))
-        };
-        on_panic.defuse();
-        match batch {
-            Some((bytes, entry)) => admit(&self.range, entry, bytes, timeout),
-            None => self.check_running(),
+        if ops.size_hint().1 == Some(1) {
+            let only = ops.next().map(Change::from);
+            on_panic.defuse();
+            let Some(only) = only else {
+                return self.check_running();
+            };
+            return admit(&self.range, only.charge(), may_wait)?.fill(Entry::Op(only));
         }
+        let batch: Vec<_> = ops.map(Change::from).collect();
+        on_panic.defuse();
+        if batch.is_empty() {
+            return self.check_running();
+        }
+        let bytes = batch
+            .iter()
+            .map(Change::charge)
+            .fold(0, usize::saturating_add);
+        admit(&self.range, bytes, may_wait)?.fill(Entry::Batch(batch.into_iter()))
     }
 
-    fn ingest_sst_within(&mut self, sst: Sst, timeout: Duration) -> Result<(), Error> {
-        let bytes = sst_charge(&sst);
-        admit(&self.range, Entry::Sst(sst), bytes, timeout)
+    fn queue_sst(&mut self, sst: Sst, may_wait: bool) -> Result<(), Error> {
+        admit(&self.range, sst_charge(&sst), may_wait)?.fill(Entry::Sst(sst))
     }
 
     /// Promises that every new value and intent at or below `closed` has been ingested. A stale or

@@ -1,5 +1,6 @@
 //! Locking, and the blocking forms of the poll-based calls.
 
+use std::panic;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -7,14 +8,20 @@ use std::time::{Duration, Instant};
 
 use super::Error;
 
+/// Unparking a thread is a system call, and a worker would pay for it. Under load, the next event
+/// comes sooner than that.
+const YIELDS_BEFORE_PARKING: u32 = 4;
+
 /// No user code runs under these locks, so poison never marks a half-made change.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// One consumer's broken waker must not fail the processor, or cost its siblings their wake-ups.
+#[inline]
 pub(super) fn wake(waker: Option<Waker>) {
     if let Some(waker) = waker {
-        waker.wake();
+        let _ = panic::catch_unwind(|| waker.wake());
     }
 }
 
@@ -62,10 +69,12 @@ pub(super) fn block_on<T>(
     timeout: Duration,
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
 ) -> Result<Option<T>, Error> {
-    let waker = thread_waker();
-    let mut started = None;
+    let unpark = thread_waker();
+    let (mut started, mut yields) = (None, 0);
     loop {
-        if let Poll::Ready(value) = poll(&mut Context::from_waker(&waker)) {
+        let will_yield = yields < YIELDS_BEFORE_PARKING;
+        let waker = if will_yield { Waker::noop() } else { &unpark };
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(waker)) {
             return Ok(Some(value));
         }
         let waited = started.get_or_insert_with(Instant::now).elapsed();
@@ -73,6 +82,9 @@ pub(super) fn block_on<T>(
             return Err(Error::WouldDeadlock);
         } else if waited >= timeout {
             return Ok(None);
+        } else if will_yield {
+            yields += 1;
+            thread::yield_now();
         } else if timeout == Duration::MAX {
             thread::park();
         } else {

@@ -1,7 +1,7 @@
 use super::*;
 
 /// The charge of `write_sized(_, _, KILO)` is 1,000 bytes.
-const KILO: usize = 1000 - 160 - 1 - 3;
+const KILO: usize = 1000 - 160 - 1;
 
 #[test]
 fn a_shared_event_is_charged_once_until_its_last_reader_takes_it() {
@@ -109,4 +109,41 @@ fn a_lost_write_is_latched_before_ingest_returns() {
     rig.settle();
     assert_eq!(read(&mut subscription), "R0 SlowConsumer");
     assert_eq!(rig.hub.memory_used(), 0);
+}
+
+#[test]
+fn queued_and_buffered_events_are_small_enough_to_move_in_registers() {
+    assert!(size_of::<super::super::entry::Entry>() <= 128);
+    assert!(size_of::<super::super::item::Item>() <= 128);
+}
+
+#[test]
+fn a_previous_value_is_charged_only_while_someone_needs_it() {
+    for (diff, buffered) in [(false, 162), (true, 165)] {
+        let mut rig = Rig::new(Hub::builder());
+        let mut feed = start(&rig.hub);
+        let _unread = feed.register(Registration::new(whole()).diff(diff));
+        feed.ingest([write("a", 1)]).unwrap();
+        assert_eq!(feed.memory_used(), 165);
+        rig.settle();
+        assert_eq!(rig.hub.memory_used(), buffered);
+    }
+}
+
+#[test]
+fn what_a_backlog_takes_from_the_pool_in_advance_comes_back() {
+    for stops in [false, true] {
+        let mut rig = Rig::new(Hub::builder());
+        let mut feed = start(&rig.hub);
+        for wall in 1..=50 {
+            feed.ingest([write_sized("a", wall, KILO)]).unwrap();
+        }
+        assert_eq!(feed.memory_used(), 50_000);
+        assert!((50_001..=110_000).contains(&rig.hub.memory_used()));
+        if stops {
+            rig.hub.scheduler().stop(feed.id()).unwrap();
+        }
+        rig.settle();
+        assert_eq!((feed.memory_used(), rig.hub.memory_used()), (0, 0));
+    }
 }

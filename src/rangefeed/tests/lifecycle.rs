@@ -231,3 +231,20 @@ fn an_idle_hub_has_no_timer_and_a_dropped_one_no_processor() {
     assert!(rig.stepper.run_until_idle(100));
     assert_eq!(scheduler.metrics().processors, 0);
 }
+
+#[test]
+fn a_hot_range_lingers_for_a_bounded_number_of_runs_and_a_quiet_one_not_at_all() {
+    let steps_to_rest = |gap: Duration| {
+        let mut rig = Rig::new(Hub::builder());
+        let mut feed = start(&rig.hub);
+        let mut subscription = subscribe(&mut feed, whole());
+        rig.ingest(&mut feed, write("a", 1));
+        rig.stepper.advance(gap);
+        feed.ingest([write("a", 2)]).unwrap();
+        let steps = (0..10_000).take_while(|_| rig.stepper.step()).count();
+        assert_eq!(read(&mut subscription), "R0 a@1 a@2");
+        steps
+    };
+    assert!(steps_to_rest(Duration::from_micros(2)) <= 2);
+    assert!((3..1000).contains(&steps_to_rest(Duration::from_nanos(100))));
+}

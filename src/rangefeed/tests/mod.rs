@@ -41,15 +41,19 @@ fn any_span() -> impl proptest::strategy::Strategy<Value = Span> {
 }
 
 fn write(key: &'static str, wall: u64) -> Op {
-    write_sized(key, wall, 1)
+    overwrite(key, wall, 1, Value::Present("old".into()))
 }
 
 fn write_sized(key: &'static str, wall: u64, len: usize) -> Op {
+    overwrite(key, wall, len, Value::Absent)
+}
+
+fn overwrite(key: &'static str, wall: u64, len: usize, previous: Value) -> Op {
     Op::WriteValue {
         key: key.into(),
         timestamp: at(wall),
         value: Value::Present(vec![b'v'; len].into()),
-        previous: Value::Present("old".into()),
+        previous,
     }
 }
 

@@ -132,3 +132,26 @@ fn a_sleeping_set_misses_nothing_from_many_ranges() {
     writer.join().unwrap();
     assert_eq!(hub.memory_used(), 0);
 }
+
+struct PanicsOnWake;
+
+impl Wake for PanicsOnWake {
+    fn wake(self: Arc<Self>) {
+        panic!("a waker");
+    }
+}
+
+#[test]
+fn a_panicking_waker_harms_no_sibling() {
+    let mut rig = Rig::new(Hub::builder());
+    let mut feed = start(&rig.hub);
+    let (mut broken, mut sibling) = (subscribe(&mut feed, whole()), subscribe(&mut feed, whole()));
+    let waker = Arc::new(PanicsOnWake).into();
+    assert!(
+        broken
+            .poll_ready(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    rig.ingest(&mut feed, write("a", 1));
+    assert_eq!(read(&mut sibling), "R0 a@1");
+}

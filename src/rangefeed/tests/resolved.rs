@@ -124,7 +124,7 @@ proptest! {
             // Time drifts forward, so writes land on both sides of the resolved timestamp.
             let timestamp = Timestamp::new(position as u64 / 3 + jitter, logical);
             let advance = match (step, op(step, txn, timestamp)) {
-                (_, Some(op)) => tracker.apply(&op),
+                (_, Some(op)) => tracker.apply(&op.into()),
                 (Step::Init, None) => tracker.initialise(),
                 (_, None) => tracker.forward_closed(timestamp),
             };

@@ -1,0 +1,51 @@
+//! What a range's FIFO holds.
+
+use std::sync::Arc;
+use std::vec;
+
+use super::Error;
+use super::change::Change;
+use super::outbox::Outbox;
+use super::sync_point::SyncMarker;
+use super::ticker::Job;
+use crate::kv::{Span, Sst, Timestamp};
+
+/// How many registrations, disconnects and sync markers may wait in one FIFO.
+pub(super) const MAX_REQUESTS: u32 = 1 << 16;
+
+pub(super) enum Entry {
+    // Data: charged, and limited by the queue's capacity.
+    Op(Change),
+    Batch(vec::IntoIter<Change>),
+    Sst(Sst),
+    // Requests: limited by `MAX_REQUESTS`.
+    Register(Arc<Outbox>),
+    Disconnect(Box<(Span, Error)>),
+    Sync(SyncMarker),
+    // The rest always has room. Consecutive closed timestamps merge, each job has one result at a
+    // time, and a registration leaves once.
+    Closed(Timestamp),
+    /// Ops from the intent scan or a push.
+    Learned(vec::IntoIter<Change>),
+    /// The intent scan's next page, which waits until its last one has been taken in.
+    Spawn(Job),
+    Initialise,
+    PushFinished,
+    Unregister(Arc<Outbox>),
+}
+
+impl Entry {
+    pub(super) fn is_request(&self) -> bool {
+        matches!(
+            self,
+            Self::Register(_) | Self::Disconnect(_) | Self::Sync(_)
+        )
+    }
+
+    /// Drops an entry that will never be handled.
+    pub(super) fn discard(self, reason: &Error) {
+        if let Self::Sync(marker) = self {
+            marker.complete(Err(reason.clone()));
+        }
+    }
+}
