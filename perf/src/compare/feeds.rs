@@ -1,5 +1,0 @@
-//! The rangefeed workloads.
-
-use super::catalog::Workload;
-
-pub const WORKLOADS: &[Workload] = &[];
