@@ -34,3 +34,7 @@ struct WatcherManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct EmbeddingManual;
+
+#[cfg(all(doctest, feature = "rangefeed"))]
+#[doc = include_str!("../docs/rangefeed.md")]
+struct RangefeedManual;
