@@ -44,6 +44,15 @@ fn workloads_pass_their_own_checks_on_every_engine() {
 }
 
 #[test]
+fn feed_workloads_pass_their_own_checks() {
+    let output = run("compare feeds --rounds 1 --seconds 10ms --json", "").text();
+    assert!(
+        measured(&output).contains(&"feed-ranges turnwheel".to_owned()),
+        "{output}"
+    );
+}
+
+#[test]
 fn the_table_has_a_ratio_for_each_peer_and_a_verdict() {
     let mut arguments = words(
         "compare quiet-p50 --rounds 2 --seconds 10ms --engines tokio,turnwheel --no-pin --other-build",
