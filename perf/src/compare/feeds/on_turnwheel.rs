@@ -1,4 +1,4 @@
-//! Rangefeeds with their default settings, read through one `SubscriptionSet`.
+//! Rangefeeds with their default limits, read through one `SubscriptionSet`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -30,7 +30,9 @@ pub struct Rangefeeds {
 impl Feeds for Rangefeeds {
     fn start(trial: &Trial, shape: Shape) -> Result<Self> {
         let scheduler = trial.turnwheel(1).build()?;
-        let hub = Hub::builder().build(&scheduler.handle(), SystemClock)?;
+        // A worker that is descheduled on a busy machine must not fail the trial.
+        let hub = Hub::builder().ingest_timeout(PATIENCE);
+        let hub = hub.build(&scheduler.handle(), SystemClock)?;
         let (mut feeds, mut set) = (Vec::with_capacity(shape.ranges), SubscriptionSet::new());
         for range in 0..shape.ranges {
             let span = Span::new(key(range, 0).to_vec(), key(range + 1, 0).to_vec())?;
