@@ -54,9 +54,17 @@ fn send(sender: &Sender<usize>, message: usize) -> (Result<(), SendErrorKind>, b
 
 #[test]
 fn send_races_with_stop() {
-    explore(4, &[false, true], || {
+    // An idle processor's run waits for the sender to queue it; one that is ready already does not.
+    [Events::empty(), Events::REQUEST]
+        .into_iter()
+        .for_each(race_with_stop);
+}
+
+fn race_with_stop(pending: Events) {
+    explore(4, &[false, true], move || {
         let (handle, [mut worker]) = scheduler();
         let (sender, seen) = consumer(&handle, 1);
+        handle.schedule(sender.id(), pending).unwrap();
         let (other, id) = (handle.clone(), sender.id());
         let stopper = spawn(move || {
             other.stop(id).unwrap();
