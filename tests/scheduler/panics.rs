@@ -23,14 +23,13 @@ fn assert_no_worker_was_lost(handle: &Handle) {
     assert_eq!(block_all(handle).ids.len(), handle.workers());
 }
 
-/// A panic payload whose `Drop` panics with another of its kind, `self.0` times over.
-struct Bomb(u32);
+/// A panic payload whose `Drop` panics with another of its kind, for ever. The scheduler has to forget
+/// one in the end; having no size, it is then no leak to a sanitizer.
+struct Bomb;
 
 impl Drop for Bomb {
     fn drop(&mut self) {
-        if self.0 > 0 {
-            panic_any(Bomb(self.0 - 1));
-        }
+        panic_any(Bomb);
     }
 }
 
@@ -65,27 +64,32 @@ fn a_panic_in_a_run_retires_that_processor_and_names_it() {
 
 #[test]
 fn more_panics_than_workers_in_runs_drops_and_payloads_leave_the_pool_whole() {
+    fn none() {}
+    fn plain() {
+        panic!("a plain panic");
+    }
+    fn bomb() {
+        panic_any(Bomb);
+    }
     each_size(|workers| {
         let (builder, reports) = with_reports(pool(workers));
         let (_scheduler, handle) = start(builder);
         let (bystander, runs) = probe(&handle);
         let mut culprits = HashSet::new();
         for _ in 0..=workers {
-            for (in_run, in_drop) in [
-                (Some(0), None),
-                (None, Some(0)),
-                (Some(0), Some(0)),
-                (Some(3), None),
-                (None, Some(3)),
-            ] {
-                let state = OnDrop::new(move || {
-                    if let Some(depth) = in_drop {
-                        panic_any(Bomb(depth));
-                    }
-                });
+            let faults: [[fn(); 2]; 5] = [
+                [plain, none],
+                [none, plain],
+                [plain, plain],
+                [bomb, none],
+                [none, bomb],
+            ];
+            for [in_run, in_drop] in faults {
+                let state = OnDrop::new(in_drop);
                 let id = handle.register(move |_: Events, _: &mut Context<'_>| {
                     let _owned = &state;
-                    in_run.map_or(STOPPED, |depth| panic_any(Bomb(depth)))
+                    in_run();
+                    STOPPED
                 });
                 culprits.insert(id.unwrap());
                 handle.schedule(id.unwrap(), A).unwrap();
@@ -161,7 +165,7 @@ fn panics_in_hooks_are_reported_and_cost_no_worker() {
             panic!("in a hook");
         }
         fn before_sleep(&mut self, _: &Handle) {
-            panic_any(Bomb(2));
+            panic_any(Bomb);
         }
     }
     impl Drop for Faulty {
@@ -194,7 +198,7 @@ fn a_panic_in_the_report_callback_costs_no_worker() {
         let counted = reported.clone();
         let (_scheduler, handle) = start(pool(workers).on_report(move |_| {
             counted.add(1);
-            panic_any(Bomb(2));
+            panic_any(Bomb);
         }));
         for _ in 0..2 * workers {
             handle
@@ -216,7 +220,7 @@ fn panics_in_unread_results_and_unrun_closures_cost_no_worker() {
         let blocked = block_all(handle);
         for _ in 0..=handle.workers() {
             let (id, _) = probe(handle);
-            let [result, unrun] = [(); 2].map(|()| (dropped.token(), Bomb(1)));
+            let [result, unrun] = [(); 2].map(|()| (dropped.token(), Bomb));
             drop(handle.request(id, move |_: &mut Probe, _| result).unwrap());
             drop(
                 handle
