@@ -126,7 +126,6 @@ impl Sweep {
     }
 
     /// Moves on by up to `limit` slots, which the caller must visit at once.
-    #[inline(always)]
     pub(crate) fn advance<'a>(
         &self,
         broadcasts: &Broadcasts,
@@ -157,6 +156,37 @@ impl Sweep {
             ends_pass: next == END,
         }
     }
+
+    #[inline(never)]
+    pub(crate) fn bookmark<'a>(&self, table: &'a Table) -> Bookmark<'a> {
+        let word = self.0.load(Ordering::Acquire);
+        Bookmark {
+            word,
+            slots: table.stretch(word as u32 & END, 1).0,
+        }
+    }
+
+    /// The common case of `advance`: by one slot within a block, if no one else has moved it.
+    #[inline(always)]
+    pub(crate) fn advance_from<'a>(&self, bookmark: &mut Bookmark<'a>) -> Option<(u32, &'a Slot)> {
+        let Bookmark { word, slots } = *bookmark;
+        if slots.len() < 2 || self.0.load(Ordering::Relaxed) != word {
+            return None;
+        }
+        self.0.store(word + 1, Ordering::Release);
+        *bookmark = Bookmark {
+            word: word + 1,
+            slots: &slots[1..],
+        };
+        Some((word as u32 & END, &slots[0]))
+    }
+}
+
+/// A value of the cursor, and the slots from there to the end of the block.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Bookmark<'a> {
+    word: u64,
+    pub(crate) slots: &'a [Slot],
 }
 
 pub(crate) struct Stretch<'a> {

@@ -30,13 +30,14 @@ use super::clock::Clock;
 use super::sync::{AtomicBool, Mutex, Ordering, sized};
 use super::{Error, ProcessorId};
 
+pub(crate) use self::broadcast::Bookmark;
 pub(crate) use self::registry::Reserved;
 pub(crate) use self::seat::{BATCH, Seat, Swept};
 pub(crate) use self::slot::{Note, Slot, Turn};
 pub(crate) use self::state::{Post, Snapshot};
 
 struct Shard {
-    local: CachePadded<LocalRing>,
+    local: Box<CachePadded<LocalRing>>,
     inbox: Inbox,
     sweep: CachePadded<Sweep>,
 }
@@ -70,7 +71,7 @@ impl Ready {
         let limit = max_processors.min(MAX_PROCESSORS);
         let (table, unused) = Table::new(limit, workers);
         let shard = |_| Shard {
-            local: CachePadded::new(LocalRing::new()),
+            local: Box::new(CachePadded::new(LocalRing::new())),
             inbox: Inbox::with_room(sized(1023, 1) as usize),
             sweep: CachePadded::new(Sweep::new()),
         };

@@ -9,6 +9,8 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
+use super::broadcast::Bookmark;
+use super::local::LocalRing;
 use super::post::is_sampled;
 use super::prefetch::prefetch;
 use super::slot::{Claim, Note, Slot, Turn};
@@ -41,6 +43,7 @@ pub(crate) struct Seat<'a> {
     pub(crate) ready: &'a Ready,
     pub(crate) index: usize,
     shard: &'a Shard,
+    local: &'a LocalRing,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -53,6 +56,7 @@ impl Ready {
             ready: self,
             index,
             shard: &self.shards[index],
+            local: &self.shards[index].local,
             not_sync: PhantomData,
         }
     }
@@ -104,14 +108,11 @@ impl Ready {
     }
 
     /// Visits the next slot of a shard's sweep. Also says whether that ended a pass.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn sweep(&self, shard: usize) -> (Swept<'_>, bool) {
         let stretch = self.shards[shard]
             .sweep
             .advance(&self.broadcasts, &self.table, shard, 1);
-        if PREFETCHES && let Some(slot) = stretch.slots.get(SLOT_LOOKAHEAD as usize) {
-            slot.prefetch_processor();
-        }
         let Some(slot) = stretch.slots.first() else {
             return (Swept::Skipped, stretch.ends_pass);
         };
@@ -171,11 +172,25 @@ impl<'a> Seat<'a> {
         self.shard.sweep.is_pending(self.ready.broadcasts.epoch())
     }
 
+    /// As `Ready::sweep`, for this worker's own shard.
+    #[inline(always)]
+    pub(crate) fn sweep(&self, bookmark: &mut Bookmark<'a>) -> (Swept<'a>, bool) {
+        let Some((index, slot)) = self.shard.sweep.advance_from(bookmark) else {
+            let swept = self.ready.sweep(self.index);
+            *bookmark = self.shard.sweep.bookmark(&self.ready.table);
+            return swept;
+        };
+        if PREFETCHES && let Some(slot) = bookmark.slots.get(SLOT_LOOKAHEAD as usize) {
+            slot.prefetch_processor();
+        }
+        (self.ready.visit(index, slot), false)
+    }
+
     /// The oldest entry of the local ring.
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Turn<'a>> {
         let table = &self.ready.table;
-        let popped = self.shard.local.pop()?;
+        let popped = self.local.pop()?;
         let ahead = |places| table.slot(popped.peek(places)?);
         if PREFETCHES && let Some(slot) = ahead(PROCESSOR_LOOKAHEAD) {
             slot.prefetch_processor();
@@ -195,7 +210,7 @@ impl<'a> Seat<'a> {
     /// the batch on its way, so the caller owes a wake-up.
     #[inline(never)]
     pub(crate) fn refill(&self) -> usize {
-        let back = self.shard.local.back();
+        let back = self.local.back();
         if back.room < SMALLEST_REFILL {
             return 0;
         }
@@ -222,7 +237,7 @@ impl<'a> Seat<'a> {
         if !priority
             && (self.shard.inbox.is_empty() || self.refill() > 0 && self.shard.inbox.is_empty())
         {
-            let back = self.shard.local.back();
+            let back = self.local.back();
             if back.room > 0 {
                 if is_sampled(back.tail) {
                     turn.set_stamp(self.ready.stamp());
@@ -261,7 +276,7 @@ impl<'a> Seat<'a> {
     /// processors moved, or `None` if there was no work. The caller owes a wake-up.
     pub(crate) fn steal(&self, victim: usize) -> Option<usize> {
         let (ready, shard) = (self.ready, &self.ready.shards[victim]);
-        let back = self.shard.local.back();
+        let back = self.local.back();
         let limit = ready.depth(victim).div_ceil(2).min(BATCH).min(back.room);
         let stage = |offset, index| back.stage(offset, index);
         let mut moved = 0;

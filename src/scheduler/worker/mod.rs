@@ -11,7 +11,7 @@ mod status;
 use self::balance::Balance;
 use self::pick::Picked;
 use super::clock::Nanos;
-use super::ready::Seat;
+use super::ready::{Bookmark, Seat};
 use super::shared::Shared;
 use super::{Events, Handle};
 
@@ -88,7 +88,8 @@ impl Worker {
     pub(crate) fn work(mut self, handle: &Handle) {
         let at = self.station(handle);
         loop {
-            while self.step(&at) {}
+            let mut bookmark = Bookmark::default();
+            while self.step(&at, &mut bookmark) {}
             if !self.wait_for_work(&at) {
                 return self.finish(handle);
             }
@@ -98,13 +99,16 @@ impl Worker {
     /// One step in step mode. False if there was nothing to do, not even a hook to call.
     pub(crate) fn simulate(&mut self, handle: &Handle) -> bool {
         let at = self.station(handle);
-        self.step(&at) || self.steal(&at) || self.end_batch(handle) || self.before_sleep(handle)
+        self.step(&at, &mut Bookmark::default())
+            || self.steal(&at)
+            || self.end_batch(handle)
+            || self.before_sleep(handle)
     }
 
     /// Does one piece of this worker's own work, if it has any.
     #[inline(always)]
-    fn step(&mut self, at: &Station<'_>) -> bool {
-        match self.pick(at) {
+    fn step<'a>(&mut self, at: &Station<'a>, bookmark: &mut Bookmark<'a>) -> bool {
+        match self.pick(at, bookmark) {
             Picked::Turn(turn) => {
                 self.pay_debt(at.shared);
                 self.run(at, turn);

@@ -6,7 +6,7 @@
 
 use super::{Debt, Station, Worker};
 use crate::scheduler::clock::Nanos;
-use crate::scheduler::ready::{BATCH, Ready, Swept, Turn};
+use crate::scheduler::ready::{BATCH, Bookmark, Swept, Turn};
 use crate::scheduler::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
@@ -25,7 +25,7 @@ pub(super) enum Picked<'a> {
 
 impl Worker {
     #[inline(always)]
-    pub(super) fn pick<'a>(&mut self, at: &Station<'a>) -> Picked<'a> {
+    pub(super) fn pick<'a>(&mut self, at: &Station<'a>, bookmark: &mut Bookmark<'a>) -> Picked<'a> {
         let ready = at.seat.ready;
         if self.priority_streak < MAX_PRIORITY_STREAK
             && let Some(turn) = ready.pop_priority()
@@ -51,7 +51,7 @@ impl Worker {
                 // The queue is empty, and forfeits the rest of its burst.
                 self.turns = BURST;
             }
-            return self.sweep(ready, at.seat.index);
+            return self.count_visit(at.seat.sweep(bookmark));
         }
         ready.pop_priority().map_or(Picked::Nothing, Picked::Turn)
     }
@@ -84,7 +84,7 @@ impl Worker {
             self.count_turn();
             Picked::Turn(turn)
         } else if is_sweeping {
-            self.sweep(ready, shard)
+            self.count_visit(ready.sweep(shard))
         } else {
             self.balance.refocus();
             return None;
@@ -96,8 +96,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn sweep<'a>(&mut self, ready: &'a Ready, shard: usize) -> Picked<'a> {
-        let (swept, ends_pass) = ready.sweep(shard);
+    fn count_visit<'a>(&mut self, (swept, ends_pass): (Swept<'a>, bool)) -> Picked<'a> {
         if !matches!(swept, Swept::Skipped) {
             self.count_turn();
         }
