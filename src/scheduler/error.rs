@@ -112,7 +112,7 @@ pub enum ShutdownError {
         /// The processors not yet dropped, and the owners of jobs still running.
         stragglers: Vec<ProcessorId>,
     },
-    /// The call came from one of the scheduler's own threads, which cannot wait for itself.
+    /// The call came from a worker, or from another of this scheduler's own threads.
     WouldDeadlock,
 }
 
@@ -130,7 +130,9 @@ impl fmt::Display for ShutdownError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NAMED: usize = 8;
         let Self::TimedOut { stragglers } = self else {
-            return f.write_str("a scheduler's own thread cannot wait for its shutdown");
+            return f.write_str(
+                "cannot wait for a shutdown on a worker or on the scheduler's own thread",
+            );
         };
         write!(f, "shutdown timed out; stragglers: {}", stragglers.len())?;
         for id in stragglers.iter().take(NAMED) {

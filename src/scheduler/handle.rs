@@ -86,7 +86,8 @@ impl Handle {
     }
 
     /// Schedules every processor registered so far. The workers do the work: the caller pays only
-    /// for the priority processors.
+    /// for the priority processors. One that is stopped but has yet to have its last run may get
+    /// the flags too.
     pub fn broadcast(&self, events: Events) {
         self.0.ready.broadcast(events);
     }

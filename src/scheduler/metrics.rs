@@ -21,7 +21,7 @@ const LONGEST: Nanos = 1 << 37;
 pub struct Metrics {
     /// One entry for each worker.
     pub workers: Vec<WorkerMetrics>,
-    /// From becoming ready to the start of the run, for one run in 256.
+    /// From becoming ready to the start of the run, for one run in 1,024.
     pub queue_wait: Latencies,
     /// The length of those same runs.
     pub run_time: Latencies,

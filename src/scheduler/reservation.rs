@@ -27,11 +27,12 @@ impl Reservation {
             id,
             reserved: Some(reserved),
         };
+        // These fail only if all processors have just been stopped, when they no longer matter.
         if let Some(name) = options.name {
-            shared.set_name(id, name)?;
+            let _ = shared.set_name(id, name);
         }
         if options.ticks {
-            shared.set_ticks(id, true)?;
+            let _ = shared.set_ticks(id, true);
         }
         Ok(reservation)
     }

@@ -58,9 +58,14 @@ impl Shared {
     pub(crate) fn retire(&self, mut turn: Turn<'_>, id: ProcessorId) {
         turn.close();
         let was_admitted = turn.slot().has_processor();
-        let name = self.detach(id);
+        let had_attachment = self.detach(id);
         if let Err(payload) = contain(|| turn.drop_processor(&self.ready.kinds)) {
-            self.reporter.panicked(Some(id), name, payload);
+            self.reporter
+                .panicked(Some(id), self.attachments.name(id), payload);
+        }
+        // Kept until here, so that reports of the `Drop` have the name.
+        if had_attachment {
+            self.attachments.remove(id);
         }
         if self.ready.release(turn, was_admitted) {
             self.finish();

@@ -11,9 +11,7 @@ use super::sync::{Arc, Condvar, Mutex};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Outside,
-    Worker {
-        scheduler: u32,
-    },
+    Worker,
     /// The timer thread, or one of the blocking lane.
     Service {
         scheduler: u32,
@@ -30,11 +28,11 @@ impl Role {
     }
 
     pub(crate) fn is_worker() -> bool {
-        matches!(ROLE.get(), Self::Worker { .. })
+        ROLE.get() == Self::Worker
     }
 
-    pub(crate) fn belongs_to(scheduler: u32) -> bool {
-        [Self::Worker { scheduler }, Self::Service { scheduler }].contains(&ROLE.get())
+    pub(crate) fn serves(scheduler: u32) -> bool {
+        ROLE.get() == Self::Service { scheduler }
     }
 }
 

@@ -40,7 +40,7 @@ fn a_broadcast_carries_its_writes_to_a_running_processor() {
     });
 }
 
-/// Three processors fill two blocks.
+/// The owner takes the first slot the general way and the second in a burst.
 #[test]
 fn two_sweepers_deliver_once_to_each() {
     explore(2, &[0, 1, 2], || {

@@ -97,7 +97,7 @@ fn a_post_to_a_reservation_waits_for_the_start() {
     });
 }
 
-/// The third registration adds a block to the table and a ring to the queue.
+/// The fourth registration adds a block to the table and a ring to the inbox.
 #[test]
 fn registration_grows_the_table_and_the_queue_under_load() {
     explore(2, &[()], || {
@@ -106,20 +106,20 @@ fn registration_grows_the_table_and_the_queue_under_load() {
             let (processor, log) = recorder();
             (handle.register(processor).unwrap(), log)
         };
-        let (first, second) = (register(), register());
+        let (first, second, _idle) = (register(), register(), register());
         handle.schedule(first.0, A).unwrap();
 
         let worker = start_draining(&handle, worker);
         let (other, id) = (handle.clone(), second.0);
         let producer = spawn(move || other.schedule(id, A).unwrap());
-        let third = register();
-        handle.schedule(third.0, A).unwrap();
+        let fourth = register();
+        handle.schedule(fourth.0, A).unwrap();
         producer.join().unwrap();
         let mut worker = worker.join().unwrap();
         drain(&handle, &mut worker);
 
         assert!(
-            [first, second, third]
+            [first, second, fourth]
                 .iter()
                 .all(|(_, log)| log.entries() == [A])
         );

@@ -91,15 +91,17 @@ impl Scheduler {
         alive: SyncSender<()>,
     ) -> Result<bool, BuildError> {
         let (tell, pinned) = mpsc::sync_channel(1);
-        let role = Role::Worker {
-            scheduler: self.handle.shared().ready.tag,
-        };
-        let thread = spawn(&self.handle, format_args!("{index}"), role, move |handle| {
-            let _alive = alive;
-            let _ = tell.send(cpu.is_some_and(pin_this_thread));
-            drop(tell);
-            worker.work(handle);
-        });
+        let thread = spawn(
+            &self.handle,
+            format_args!("{index}"),
+            Role::Worker,
+            move |handle| {
+                let _alive = alive;
+                let _ = tell.send(cpu.is_some_and(pin_this_thread));
+                drop(tell);
+                worker.work(handle);
+            },
+        );
         self.threads.push(thread.map_err(BuildError::ThreadSpawn)?);
         Ok(pinned.recv().unwrap_or(false))
     }
@@ -116,16 +118,16 @@ impl Scheduler {
 
     /// Refuses new processors, stops and drops every one that there is, and ends every thread.
     ///
-    /// It waits for all that, and so for runs and blocking jobs under way. On one of the
-    /// scheduler's own threads it returns at once, and the shutdown goes on in the background.
+    /// It waits for all that, and so for runs and blocking jobs under way. Inside any run, or on
+    /// another of this scheduler's threads, it returns at once, and the shutdown goes on in the background.
     pub fn shutdown(self) {}
 
     /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
     ///
     /// # Errors
     ///
-    /// The timeout passed, and the error names the stragglers; or this is one of the scheduler's
-    /// own threads. Either way the shutdown goes on in the background.
+    /// The timeout passed, and the error names the stragglers; or this thread must not
+    /// wait. Either way the shutdown goes on in the background.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         self.end(Some(timeout))
     }
@@ -138,7 +140,7 @@ impl Scheduler {
         let shared = self.handle.shared();
         let started = self.handle.now();
         shared.close();
-        if Role::belongs_to(shared.ready.tag) {
+        if Role::is_worker() || Role::serves(shared.ready.tag) {
             return Err(ShutdownError::WouldDeadlock);
         }
         if let (Some(timeout), Ok(ended)) = (timeout, self.ended.get_mut())

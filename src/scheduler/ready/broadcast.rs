@@ -157,7 +157,6 @@ impl Sweep {
         }
     }
 
-    #[inline(never)]
     pub(crate) fn bookmark<'a>(&self, table: &'a Table) -> Bookmark<'a> {
         let word = self.0.load(Ordering::Acquire);
         Bookmark {
@@ -166,24 +165,24 @@ impl Sweep {
         }
     }
 
-    /// The common case of `advance`: by one slot within a block, if no one else has moved it.
+    /// The next slot, if it is not the last of its block and no one else has moved the cursor.
     #[inline(always)]
-    pub(crate) fn advance_from<'a>(&self, bookmark: &mut Bookmark<'a>) -> Option<(u32, &'a Slot)> {
+    pub(crate) fn peek<'a>(&self, bookmark: &Bookmark<'a>) -> Option<(u32, &'a Slot)> {
         let Bookmark { word, slots } = *bookmark;
-        if slots.len() < 2 || self.0.load(Ordering::Relaxed) != word {
-            return None;
-        }
-        self.0.store(word + 1, Ordering::Release);
-        *bookmark = Bookmark {
-            word: word + 1,
-            slots: &slots[1..],
-        };
-        Some((word as u32 & END, &slots[0]))
+        let is_current = slots.len() > 1 && self.0.load(Ordering::Relaxed) == word;
+        is_current.then(|| (word as u32 & END, &slots[0]))
+    }
+
+    /// Moves past the slot that `peek` gave.
+    #[inline(always)]
+    pub(crate) fn pass(&self, bookmark: &mut Bookmark<'_>) {
+        bookmark.word += 1;
+        bookmark.slots = &bookmark.slots[1..];
+        self.0.store(bookmark.word, Ordering::Release);
     }
 }
 
 /// A value of the cursor, and the slots from there to the end of the block.
-#[derive(Clone, Copy, Default)]
 pub(crate) struct Bookmark<'a> {
     word: u64,
     pub(crate) slots: &'a [Slot],

@@ -30,7 +30,6 @@ use super::clock::Clock;
 use super::sync::{AtomicBool, Mutex, Ordering, sized};
 use super::{Error, ProcessorId};
 
-pub(crate) use self::broadcast::Bookmark;
 pub(crate) use self::registry::Reserved;
 pub(crate) use self::seat::{BATCH, Seat, Swept};
 pub(crate) use self::slot::{Note, Slot, Turn};
@@ -39,6 +38,8 @@ pub(crate) use self::state::{Post, Snapshot};
 struct Shard {
     local: Box<CachePadded<LocalRing>>,
     inbox: Inbox,
+    /// How many slots have this home. Written under the registry's lock.
+    slots: AtomicUsize,
     sweep: CachePadded<Sweep>,
 }
 
@@ -73,6 +74,7 @@ impl Ready {
         let shard = |_| Shard {
             local: Box::new(CachePadded::new(LocalRing::new())),
             inbox: Inbox::with_room(sized(1023, 1) as usize),
+            slots: AtomicUsize::new(0),
             sweep: CachePadded::new(Sweep::new()),
         };
         Self {

@@ -14,10 +14,10 @@ const PUSHES_PER_WAKE: usize = 2048;
 /// Stamps count 31 bits of 64 ns, and so wrap after 137 s.
 const STAMP_SHIFT: u32 = 6;
 
-/// Picks one number in 256, at an offset that moves on, so that no workload falls in step with it.
+/// Picks one number in 1,024, at an offset that moves on, so that no workload falls in step with it.
 #[inline(always)]
 pub(super) fn is_sampled(number: u64) -> bool {
-    cfg!(feature = "metrics") && number as u8 == (number >> 8) as u8
+    cfg!(feature = "metrics") && (number ^ number >> 10).is_multiple_of(1024)
 }
 
 impl Ready {

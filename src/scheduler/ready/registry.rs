@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use super::Ready;
 use super::kinds::{Kind, KindNumbers};
 use super::slot::{Slot, Turn};
 use super::state::Post;
 use super::table::Unused;
+use super::{Ready, Shard};
 use crate::scheduler::sync::Ordering;
 use crate::scheduler::{Error, Events, Processor, ProcessorId};
 
@@ -14,7 +14,8 @@ use crate::scheduler::{Error, Events, Processor, ProcessorId};
 pub(crate) struct Registry {
     unused: Unused,
     kinds: KindNumbers,
-    shards: Vec<ShardSlots>,
+    /// For each shard.
+    vacant: Vec<Vec<u32>>,
     next_shard: usize,
     limit: usize,
     /// Slots that are reserved or have a processor.
@@ -22,19 +23,12 @@ pub(crate) struct Registry {
     priority: usize,
 }
 
-#[derive(Clone, Default)]
-struct ShardSlots {
-    vacant: Vec<u32>,
-    total: usize,
-}
-
 impl Registry {
     pub(crate) fn new(unused: Unused, shards: usize, limit: usize) -> Self {
-        let shards = vec![ShardSlots::default(); shards];
         Self {
             unused,
             kinds: KindNumbers::new(),
-            shards,
+            vacant: vec![Vec::new(); shards],
             next_shard: 0,
             limit,
             occupied: 0,
@@ -90,13 +84,12 @@ impl Ready {
     }
 
     fn vacant_slot(&self, registry: &mut Registry, shard: usize) -> Option<(u32, &Slot)> {
-        let slots = &mut registry.shards[shard];
-        let index = match slots.vacant.pop() {
+        let index = match registry.vacant[shard].pop() {
             Some(index) => index,
             None => {
                 let index = self.table.extend(&mut registry.unused, shard)?;
-                slots.total += 1;
-                self.shards[shard].inbox.reserve(slots.total);
+                let Shard { slots, inbox, .. } = &self.shards[shard];
+                inbox.reserve(slots.fetch_add(1, Ordering::Relaxed) + 1);
                 index
             }
         };
@@ -142,7 +135,7 @@ impl Ready {
         let reusable = turn.vacate();
         let mut registry = self.registry.lock();
         if let Some(index) = reusable {
-            registry.shards[self.table.home(index)].vacant.push(index);
+            registry.vacant[self.table.home(index)].push(index);
         }
         registry.occupied -= 1;
         registry.priority -= usize::from(state.is_priority());

@@ -14,7 +14,7 @@ use super::local::LocalRing;
 use super::post::is_sampled;
 use super::prefetch::prefetch;
 use super::slot::{Claim, Note, Slot, Turn};
-use super::state::Post;
+use super::state::{Post, Snapshot};
 use super::{Ready, Shard};
 use crate::scheduler::sync::{Ordering, fence, sized};
 use crate::scheduler::{Error, Events, ProcessorId};
@@ -32,9 +32,9 @@ const PREFETCHES: bool = !cfg!(turnwheel_loom);
 /// What a sweep found at one slot.
 pub(crate) enum Swept<'a> {
     Claimed(Turn<'a>),
-    /// The processor is queued or running, and has been told to look again.
+    /// An ordinary processor is queued or running, and has been told to look again.
     Reminded,
-    /// The slot is vacant, or has had the broadcast.
+    /// No ordinary processor there is waiting for the broadcast.
     Skipped,
 }
 
@@ -71,6 +71,11 @@ impl Ready {
         self.table
             .slot(index)
             .map(|slot| unsafe { slot.resume(index) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_priority_work(&self) -> bool {
+        self.uses_priority.load(Ordering::Relaxed) && !self.priority.is_empty()
     }
 
     #[inline(always)]
@@ -130,8 +135,10 @@ impl Ready {
             Some(turn) => turn,
             None => match slot.post(index, generation, Post::RECHECK) {
                 Claim::Won { turn, .. } => turn,
-                Claim::Merged => return Swept::Reminded,
-                Claim::Refused => return Swept::Skipped,
+                Claim::Merged if slot.has_processor() && !slot.snapshot().is_priority() => {
+                    return Swept::Reminded;
+                }
+                Claim::Merged | Claim::Refused => return Swept::Skipped,
             },
         };
         if is_sampled(epoch.wrapping_add(u64::from(index))) {
@@ -160,6 +167,12 @@ impl Ready {
         self.shards[shard].local.len() + self.shards[shard].inbox.len()
     }
 
+    /// As `depth`, but counting a sweep as all of its shard.
+    pub(crate) fn backlog(&self, shard: usize) -> usize {
+        let slots = self.shards[shard].slots.load(Ordering::Relaxed);
+        self.depth(shard) + if self.is_sweeping(shard) { slots } else { 0 }
+    }
+
     #[cfg(feature = "metrics")]
     pub(crate) fn priority_depth(&self) -> usize {
         self.priority.len()
@@ -172,38 +185,51 @@ impl<'a> Seat<'a> {
         self.shard.sweep.is_pending(self.ready.broadcasts.epoch())
     }
 
-    /// As `Ready::sweep`, for this worker's own shard.
+    pub(crate) fn bookmark(&self) -> Bookmark<'a> {
+        self.shard.sweep.bookmark(&self.ready.table)
+    }
+
+    /// The common case of `Ready::sweep`: the next slot holds an idle, ordinary processor whose
+    /// last epoch was `seen`. Otherwise the sweep stays where it is.
     #[inline(always)]
-    pub(crate) fn sweep(&self, bookmark: &mut Bookmark<'a>) -> (Swept<'a>, bool) {
-        let Some((index, slot)) = self.shard.sweep.advance_from(bookmark) else {
-            let swept = self.ready.sweep(self.index);
-            *bookmark = self.shard.sweep.bookmark(&self.ready.table);
-            return swept;
-        };
+    pub(crate) fn sweep_idle(
+        &self,
+        bookmark: &mut Bookmark<'a>,
+        seen: u64,
+    ) -> Option<(Turn<'a>, Snapshot)> {
+        let (index, slot) = self.shard.sweep.peek(bookmark)?;
         if PREFETCHES && let Some(slot) = bookmark.slots.get(SLOT_LOOKAHEAD as usize) {
             slot.prefetch_processor();
         }
-        (self.ready.visit(index, slot), false)
+        if slot.seen_epoch() != seen || is_sampled(seen.wrapping_add(u64::from(index) + 1)) {
+            return None;
+        }
+        let generation = slot.snapshot().generation();
+        let turn = slot.claim_idle(index, generation)?;
+        self.shard.sweep.pass(bookmark);
+        Some((turn, Snapshot::just_claimed(generation)))
     }
 
     /// The oldest entry of the local ring.
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Turn<'a>> {
-        let table = &self.ready.table;
         let popped = self.local.pop()?;
-        let ahead = |places| table.slot(popped.peek(places)?);
-        if PREFETCHES && let Some(slot) = ahead(PROCESSOR_LOOKAHEAD) {
+        // SAFETY: only this worker fills the ring, and only with indices that have a slot.
+        let slot_of = |index| unsafe { self.ready.table.slot_unchecked(index) };
+        if PREFETCHES && let Some(slot) = popped.peek(PROCESSOR_LOOKAHEAD).map(slot_of) {
             slot.prefetch_processor();
             // A processor tends to wake the same peer each time.
-            if let Note::Woke(peer) = slot.note() {
-                table.slot(peer).into_iter().for_each(|slot| prefetch(slot));
+            if let Note::Woke(peer) = slot.note()
+                && let Some(peer) = self.ready.table.slot(peer)
+            {
+                prefetch(peer);
             }
-            ahead(SLOT_LOOKAHEAD)
-                .into_iter()
-                .for_each(|slot| prefetch(slot));
+            if let Some(index) = popped.peek(SLOT_LOOKAHEAD) {
+                prefetch(slot_of(index));
+            }
         }
-        // SAFETY: just popped.
-        unsafe { self.ready.resume_popped(popped.index) }
+        // SAFETY: as in `resume_popped`.
+        Some(unsafe { slot_of(popped.index).resume(popped.index) })
     }
 
     /// Moves a batch from the inbox to the ring, and returns its size. Other workers cannot see

@@ -84,6 +84,12 @@ pub(crate) enum Finished {
 pub(crate) struct Snapshot(u64);
 
 impl Snapshot {
+    /// The word that a successful `claim_idle` wrote.
+    #[inline]
+    pub(crate) fn just_claimed(generation: u32) -> Self {
+        Self(u64::from(generation) << GENERATION_SHIFT | SCHEDULED)
+    }
+
     #[inline]
     pub(crate) fn events(self) -> Events {
         Events::from_bits_retain((self.0 & FLAGS) as u32)

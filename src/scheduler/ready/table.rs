@@ -6,9 +6,9 @@ use super::slot::Slot;
 use crate::scheduler::sync::{AtomicU32, Ordering, sized};
 
 /// The indices set aside for a block.
-const BLOCK_STRIDE: u32 = sized(4096, 2);
+const BLOCK_STRIDE: u32 = sized(4096, 4);
 /// One short, so that an allocator that pads for alignment still fits the block in 128 KiB.
-const BLOCK_SLOTS: u32 = sized(4095, 2);
+const BLOCK_SLOTS: u32 = BLOCK_STRIDE - 1;
 /// Indices take this many bits.
 pub(crate) const INDEX_BITS: u32 = 28;
 /// Ends a chain; never the index of a slot.
@@ -80,6 +80,16 @@ impl Table {
             .slots
             .get()?
             .get((index % BLOCK_STRIDE) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// `extend` has returned `index`, and that happened before.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn slot_unchecked(&self, index: u32) -> &Slot {
+        // SAFETY: `extend` made the slot, and slots are never removed.
+        unsafe { self.slot(index).unwrap_unchecked() }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //! fact that ticks, timers or jobs may have to be cleared away when they stop.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
@@ -33,6 +34,10 @@ impl Attachments {
         self.0[id.index as usize % self.0.len()].lock()
     }
 
+    pub(crate) fn remove(&self, id: ProcessorId) {
+        self.lock(id).remove(&id);
+    }
+
     pub(crate) fn name(&self, id: ProcessorId) -> Option<Arc<str>> {
         self.lock(id).get(&id)?.name.clone()
     }
@@ -58,9 +63,16 @@ impl Shared {
         })
     }
 
-    /// Clears away all that a stopped processor had, and returns its name.
-    pub(crate) fn detach(&self, id: ProcessorId) -> Option<Arc<str>> {
-        let Attachment { name, requests } = self.attachments.lock(id).remove(&id)?;
+    /// Clears away all that a stopped processor had but its name. False if it had nothing.
+    pub(crate) fn detach(&self, id: ProcessorId) -> bool {
+        let Some(requests) = self
+            .attachments
+            .lock(id)
+            .get_mut(&id)
+            .map(|attachment| take(&mut attachment.requests))
+        else {
+            return false;
+        };
         self.schedule.forget(id);
         let refusal = self.ready.refusal();
         for request in requests {
@@ -69,7 +81,7 @@ impl Shared {
         for job in self.jobs.remove_all(id) {
             self.on_behalf_of(id, || job.refuse(refusal));
         }
-        name
+        true
     }
 
     /// Ends a shutdown by answering what still waits on reservations that never started.

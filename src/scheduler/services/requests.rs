@@ -27,10 +27,14 @@ where
     F: FnOnce(&mut P, &mut Context<'_>) -> R + Send,
 {
     fn run(mut self: Box<Self>, processor: Option<&mut dyn Any>, cx: &mut Context<'_>) {
-        match processor.and_then(<dyn Any>::downcast_mut) {
-            Some(processor) => self.promise.send(Ok((self.closure)(processor, cx))),
-            None => self.refuse(Error::WrongType),
-        }
+        let result = match processor.and_then(<dyn Any>::downcast_mut) {
+            Some(processor) => Ok((self.closure)(processor, cx)),
+            None => Err(Error::WrongType),
+        };
+        // The requester's waker is not the processor's doing, and must not retire it.
+        cx.handle()
+            .shared()
+            .on_behalf_of(cx.id(), || self.promise.send(result));
     }
 
     fn refuse(mut self: Box<Self>, error: Error) {

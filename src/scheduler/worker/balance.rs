@@ -10,8 +10,10 @@ use crate::scheduler::shared::Shared;
 const LOOK_INTERVAL: Nanos = 500_000;
 /// With quick runs, the clock is read at one step in this many.
 const MAX_STRIDE: u32 = 128;
-/// A sweep has no length to read. It counts as this many, which matters if its worker is stuck.
-const SWEEP_DEPTH: u64 = 1;
+/// A worker that has had slow runs keeps to this stride for a while, as its quick ones may be
+/// followed by a whole stride of slow ones.
+const WARY_STRIDE: u32 = 4;
+const WARY_TIME: Nanos = 1_000_000_000;
 
 pub(super) struct Balance {
     own: usize,
@@ -23,6 +25,8 @@ pub(super) struct Balance {
     stride: u32,
     last_clock: Nanos,
     last_look: Nanos,
+    was_slow: bool,
+    wary_until: Nanos,
     /// Each worker's count of runs at the last look.
     runs: Box<[u64]>,
 }
@@ -37,6 +41,8 @@ impl Balance {
             stride: 1,
             last_clock: 0,
             last_look: 0,
+            was_slow: false,
+            wary_until: 0,
             runs: vec![0; workers].into(),
         }
     }
@@ -54,11 +60,12 @@ impl Balance {
     /// Goes back to the worker's own shard.
     pub(super) fn refocus(&mut self) {
         self.focus = self.own;
+        self.forget_pace();
     }
 
-    /// After a sleep, nothing is known of how long the runs to come will be.
+    /// After a sleep or a change of shard, nothing is known of how long the runs to come will be.
     pub(super) fn forget_pace(&mut self) {
-        (self.steps_left, self.stride) = (2, 2);
+        (self.steps_left, self.stride, self.was_slow) = (2, 2, false);
     }
 
     #[inline]
@@ -75,19 +82,27 @@ impl Balance {
             self.steps_left = u32::MAX;
             return;
         }
-        let now = shared.ready.clock.now();
+        let (now, focus) = (shared.ready.clock.now(), self.focus);
         if now.saturating_sub(self.last_look) >= LOOK_INTERVAL {
             self.last_look = now;
             self.look(shared);
         }
-        let is_quick = now.saturating_sub(self.last_clock) < LOOK_INTERVAL / 4;
-        self.last_clock = now;
-        // Another shard's runs may be far longer than those that set the stride.
-        let keeps_pace = is_quick && !self.is_helping();
-        self.stride = if keeps_pace {
-            (self.stride * 2).min(MAX_STRIDE)
+        let is_slow =
+            now.saturating_sub(std::mem::replace(&mut self.last_clock, now)) >= LOOK_INTERVAL / 4;
+        // Once may be the OS, or a sleep.
+        if std::mem::replace(&mut self.was_slow, is_slow) && is_slow {
+            self.wary_until = now.saturating_add(WARY_TIME);
+        }
+        let limit = if now < self.wary_until {
+            WARY_STRIDE
         } else {
+            MAX_STRIDE
+        };
+        // Another shard's runs may be far longer than those that set the stride.
+        self.stride = if is_slow || self.focus != focus {
             1
+        } else {
+            (self.stride * 2).min(limit)
         };
         self.steps_left = self.stride;
     }
@@ -96,12 +111,7 @@ impl Balance {
         let workers = self.runs.len();
         let mut load = |worker: usize| {
             let runs = shared.statuses[worker].runs.get();
-            let sweep = if shared.ready.is_sweeping(worker) {
-                SWEEP_DEPTH
-            } else {
-                0
-            };
-            let depth = shared.ready.depth(worker) as u64 + sweep;
+            let depth = shared.ready.backlog(worker) as u64;
             (
                 depth,
                 runs - std::mem::replace(&mut self.runs[worker], runs),

@@ -70,11 +70,6 @@ impl WorkerStates {
         }
     }
 
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.states.is_empty()
-    }
-
     pub(crate) fn get<S: WorkerState>(&mut self) -> Option<&mut S> {
         self.states
             .iter_mut()
@@ -83,9 +78,16 @@ impl WorkerStates {
 }
 
 impl Worker {
+    #[inline(always)]
+    pub(super) fn count_in_batch(&mut self, handle: &Handle) {
+        if !self.states.states.is_empty() {
+            self.extend_batch(handle);
+        }
+    }
+
     /// A batch's time counts from the end of its first run, which is when its first write is waiting.
     #[inline(never)]
-    pub(super) fn count_in_batch(&mut self, handle: &Handle) {
+    fn extend_batch(&mut self, handle: &Handle) {
         let shared = handle.shared();
         let (states, now) = (&mut self.states, shared.ready.clock.now());
         if states.batch_runs == 0 {

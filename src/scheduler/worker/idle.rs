@@ -19,10 +19,11 @@ impl Worker {
     /// Wakes a sleeper for the work that this worker leaves waiting. Comes before any user code.
     #[inline(always)]
     pub(super) fn pay_debt(&mut self, shared: &Shared) {
-        match std::mem::replace(&mut self.debt, Debt::None) {
-            Debt::None => return,
-            Debt::Wake => {}
-            Debt::FenceAndWake => fence(Ordering::SeqCst),
+        if self.debt == Debt::None {
+            return;
+        }
+        if std::mem::replace(&mut self.debt, Debt::None) == Debt::FenceAndWake {
+            fence(Ordering::SeqCst);
         }
         if shared.ready.sleep.needs_waking() {
             wake_for_waiting_work(shared);

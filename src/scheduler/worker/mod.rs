@@ -9,9 +9,9 @@ mod run;
 mod status;
 
 use self::balance::Balance;
-use self::pick::Picked;
+use self::pick::{Picked, Turns};
 use super::clock::Nanos;
-use super::ready::{Bookmark, Seat};
+use super::ready::Seat;
 use super::shared::Shared;
 use super::{Events, Handle};
 
@@ -41,10 +41,7 @@ pub(crate) struct Worker {
     states: WorkerStates,
     balance: Balance,
     debt: Debt,
-    /// Priority runs in a row.
-    priority_streak: u32,
-    /// Ordinary turns so far, which alternate in bursts between queue and sweep.
-    turns: u32,
+    turns: Turns,
     /// The worker leaves its inbox alone until then; see `GATHER_TIME`.
     gathers_until: Option<Nanos>,
     /// The last idle gap was short enough for spinning to pay.
@@ -61,8 +58,7 @@ impl Worker {
             states: states(index),
             balance: Balance::new(index, workers),
             debt: Debt::None,
-            priority_streak: 0,
-            turns: 0,
+            turns: Turns::default(),
             gathers_until: None,
             spins: false,
             missed: (0, 0, Events::empty()),
@@ -88,8 +84,7 @@ impl Worker {
     pub(crate) fn work(mut self, handle: &Handle) {
         let at = self.station(handle);
         loop {
-            let mut bookmark = Bookmark::default();
-            while self.step(&at, &mut bookmark) {}
+            while self.step(&at, u32::MAX) {}
             if !self.wait_for_work(&at) {
                 return self.finish(handle);
             }
@@ -99,22 +94,17 @@ impl Worker {
     /// One step in step mode. False if there was nothing to do, not even a hook to call.
     pub(crate) fn simulate(&mut self, handle: &Handle) -> bool {
         let at = self.station(handle);
-        self.step(&at, &mut Bookmark::default())
-            || self.steal(&at)
-            || self.end_batch(handle)
-            || self.before_sleep(handle)
+        self.step(&at, 1) || self.steal(&at) || self.end_batch(handle) || self.before_sleep(handle)
     }
 
     /// Does one piece of this worker's own work, if it has any.
     #[inline(always)]
-    fn step<'a>(&mut self, at: &Station<'a>, bookmark: &mut Bookmark<'a>) -> bool {
-        match self.pick(at, bookmark) {
+    fn step(&mut self, at: &Station<'_>, max_runs: u32) -> bool {
+        match self.pick(at, max_runs) {
             Picked::Turn(turn) => {
                 self.pay_debt(at.shared);
                 self.run(at, turn);
-                if !self.states.is_empty() {
-                    self.count_in_batch(at.handle);
-                }
+                self.count_in_batch(at.handle);
             }
             Picked::Progress => {}
             Picked::Nothing => return false,

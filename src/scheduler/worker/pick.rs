@@ -1,36 +1,91 @@
 //! Which processor runs next.
 //!
 //! The priority lane comes first, for a few runs in a row at most. A shard's queue and its
-//! broadcast sweep are each in order, and take turns in bursts of 32. So with k processors ready
-//! in a shard, fewer than k from one and k + 32 from the other go ahead of a newly ready one.
+//! broadcast sweep are each in order, and take turns in bursts of up to 32. So with k processors
+//! ready in a shard, fewer than k from one and k + 32 from the other go ahead of a newly ready one.
 
 use super::{Debt, Station, Worker};
 use crate::scheduler::clock::Nanos;
-use crate::scheduler::ready::{BATCH, Bookmark, Swept, Turn};
+use crate::scheduler::ready::{BATCH, Ready, Swept, Turn};
 use crate::scheduler::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
-/// A power of two, so that one bit of the turn count says whose burst it is.
-const BURST: u32 = sized(32, 1);
+const BURST: u32 = sized(32, 2);
+/// While a sweep skips slots, the priority lane gets a run at least this often.
+const SKIPS_PER_PRIORITY_RUN: u32 = 4096;
 /// A worker that has caught up with a stream of posts lets them gather for this long, or it would
 /// chase the producer through every cache line and have nothing to prefetch.
 const GATHER_TIME: Nanos = 4_000;
 
 pub(super) enum Picked<'a> {
     Turn(Turn<'a>),
-    /// A sweep moved on without finding a processor to run.
+    /// A sweep moved on, and left no processor to run.
     Progress,
     Nothing,
 }
 
+/// What is left of the present bursts. They matter only while there is a sweep.
+#[derive(Default)]
+pub(super) struct Turns {
+    /// The queue's burst comes when this is zero.
+    sweep: u32,
+    queue: u32,
+    skips: u32,
+    /// Priority runs in a row.
+    priority_streak: u32,
+}
+
+impl Turns {
+    /// Whether the queue goes next. Its burst is no longer than it is, or one processor that
+    /// keeps coming back would get a run for every slot of the sweep.
+    fn is_queues(&mut self, ready: &Ready, shard: usize) -> bool {
+        if self.sweep > 0 {
+            return false;
+        }
+        if self.queue == 0 {
+            self.queue = ready.depth(shard).clamp(1, BURST as usize) as u32;
+        }
+        self.queue -= 1;
+        if self.queue == 0 {
+            self.sweep = BURST;
+        }
+        true
+    }
+
+    fn count_swept(&mut self, processors: u32) {
+        self.sweep = self.sweep.saturating_sub(processors);
+        self.priority_streak = 0;
+    }
+
+    fn count_visit<'a>(&mut self, (swept, ends_pass): (Swept<'a>, bool)) -> Picked<'a> {
+        if let Swept::Skipped = swept {
+            self.skips = (self.skips + 1) % SKIPS_PER_PRIORITY_RUN;
+            if self.skips == 0 {
+                self.priority_streak = self.priority_streak.min(MAX_PRIORITY_STREAK - 1);
+            }
+        } else {
+            self.sweep = self.sweep.saturating_sub(1);
+        }
+        if ends_pass {
+            // Passes that skip every slot take no turns, and must not keep the queue waiting.
+            self.sweep = 0;
+        }
+        let Swept::Claimed(turn) = swept else {
+            return Picked::Progress;
+        };
+        self.priority_streak = 0;
+        Picked::Turn(turn)
+    }
+}
+
 impl Worker {
     #[inline(always)]
-    pub(super) fn pick<'a>(&mut self, at: &Station<'a>, bookmark: &mut Bookmark<'a>) -> Picked<'a> {
+    pub(super) fn pick<'a>(&mut self, at: &Station<'a>, max_runs: u32) -> Picked<'a> {
         let ready = at.seat.ready;
-        if self.priority_streak < MAX_PRIORITY_STREAK
+        if self.turns.priority_streak < MAX_PRIORITY_STREAK
             && let Some(turn) = ready.pop_priority()
         {
-            self.priority_streak += 1;
+            self.turns.priority_streak += 1;
             return Picked::Turn(turn);
         }
         if self.balance.is_helping()
@@ -39,21 +94,30 @@ impl Worker {
             return picked;
         }
         let is_sweeping = at.seat.is_sweeping();
-        if !(is_sweeping && self.is_sweeps_burst())
+        if (!is_sweeping || self.turns.is_queues(ready, at.seat.index))
             && let Some(turn) = at.seat.pop().or_else(|| self.refill(at, is_sweeping))
         {
-            self.count_turn();
+            self.turns.priority_streak = 0;
             self.debt = self.debt.min(Debt::Wake);
             return Picked::Turn(turn);
         }
         if is_sweeping {
-            if !self.is_sweeps_burst() {
-                // The queue is empty, and forfeits the rest of its burst.
-                self.turns = BURST;
-            }
-            return self.count_visit(at.seat.sweep(bookmark));
+            return self.sweep(at, max_runs);
         }
+        // No ordinary work is waiting for its share.
+        self.turns.priority_streak = 0;
         ready.pop_priority().map_or(Picked::Nothing, Picked::Turn)
+    }
+
+    #[inline(never)]
+    fn sweep<'a>(&mut self, at: &Station<'a>, max_runs: u32) -> Picked<'a> {
+        match self.sweep_burst(at, max_runs.min(self.turns.sweep)) {
+            0 => self.turns.count_visit(at.seat.ready.sweep(at.seat.index)),
+            runs => {
+                self.turns.count_swept(runs);
+                Picked::Progress
+            }
+        }
     }
 
     #[inline(never)]
@@ -73,18 +137,46 @@ impl Worker {
         at.seat.pop()
     }
 
+    /// Runs processors straight from the sweep, for as long as nothing else needs a look: each
+    /// has missed the same broadcasts as the one before. Returns how many ran.
+    #[inline(always)]
+    fn sweep_burst(&mut self, at: &Station<'_>, limit: u32) -> u32 {
+        let (ready, (seen, epoch, events)) = (at.seat.ready, self.missed);
+        if limit == 0 || events.is_empty() || epoch != ready.broadcasts.epoch() {
+            return 0;
+        }
+        let (mut bookmark, mut runs) = (at.seat.bookmark(), 0);
+        while let Some((mut turn, taken)) = at.seat.sweep_idle(&mut bookmark, seen) {
+            self.pay_debt(at.shared);
+            // Looked at again with the turn in hand: a run elsewhere, or a broadcast, may have come between.
+            if turn.slot().seen_epoch() == seen && ready.broadcasts.epoch() == epoch {
+                turn.set_seen_epoch(epoch);
+                self.run_plain(at, turn, taken, events);
+            } else {
+                self.run_out_of_line(at, turn);
+            }
+            self.count_in_batch(at.handle);
+            self.balance.count_step(at.shared);
+            runs += 1;
+            if runs == limit || self.balance.is_helping() || ready.has_priority_work() {
+                break;
+            }
+        }
+        runs
+    }
+
     /// Serves the shard of a worker that is blocked or overloaded.
     #[cold]
     fn help<'a>(&mut self, at: &Station<'a>) -> Option<Picked<'a>> {
         let (ready, shard) = (at.seat.ready, self.balance.focus());
         let is_sweeping = ready.is_sweeping(shard);
-        let picked = if !(is_sweeping && self.is_sweeps_burst())
+        let picked = if (!is_sweeping || self.turns.is_queues(ready, shard))
             && let Some(turn) = ready.pop(shard)
         {
-            self.count_turn();
+            self.turns.priority_streak = 0;
             Picked::Turn(turn)
         } else if is_sweeping {
-            self.count_visit(ready.sweep(shard))
+            self.turns.count_visit(ready.sweep(shard))
         } else {
             self.balance.refocus();
             return None;
@@ -93,32 +185,5 @@ impl Worker {
             .steals
             .add(u64::from(matches!(picked, Picked::Turn(_))));
         Some(picked)
-    }
-
-    #[inline(always)]
-    fn count_visit<'a>(&mut self, (swept, ends_pass): (Swept<'a>, bool)) -> Picked<'a> {
-        if !matches!(swept, Swept::Skipped) {
-            self.count_turn();
-        }
-        if ends_pass {
-            // Passes that skip every slot take no turns, and must not keep the queue waiting.
-            self.turns = 0;
-            self.priority_streak = 0;
-        }
-        match swept {
-            Swept::Claimed(turn) => Picked::Turn(turn),
-            Swept::Reminded | Swept::Skipped => Picked::Progress,
-        }
-    }
-
-    #[inline(always)]
-    fn is_sweeps_burst(&self) -> bool {
-        self.turns & BURST != 0
-    }
-
-    #[inline(always)]
-    fn count_turn(&mut self) {
-        self.turns = self.turns.wrapping_add(1);
-        self.priority_streak = 0;
     }
 }

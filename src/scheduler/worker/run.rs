@@ -45,9 +45,26 @@ impl Worker {
         if !taken.is_plain() || events.is_empty() {
             return self.run_special(at, turn, taken, events);
         }
+        self.run_plain(at, turn, taken, events);
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn run_out_of_line(&mut self, at: &Station<'_>, turn: Turn<'_>) {
+        self.run(at, turn);
+    }
+
+    #[inline(always)]
+    pub(super) fn run_plain(
+        &mut self,
+        at: &Station<'_>,
+        mut turn: Turn<'_>,
+        taken: Snapshot,
+        events: Events,
+    ) {
         let mut cx = Context::new(at, &mut self.states, &turn, taken);
         at.status.begin_run(turn.index(), taken.generation());
-        match contain(|| turn.run(&shared.ready.kinds, events, &mut cx)) {
+        match contain(|| turn.run(&at.shared.ready.kinds, events, &mut cx)) {
             Ok(unfinished) => {
                 at.status.end_run();
                 self.pass_on(at, turn, taken, unfinished);
