@@ -1,4 +1,44 @@
-//! A scheduler for many small state machines on a few cores.
+//! A scheduler for 100,000 or more small state machines on a few cores.
+//!
+//! Each state machine is a [`Processor`]. Any thread raises [`Events`] on it through a [`Handle`],
+//! and a fixed pool of pinned workers, the [`Scheduler`], runs it.
+//!
+//! ```
+//! use turnwheel::{Context, Events, Scheduler};
+//!
+//! let scheduler = Scheduler::builder().workers(2).build()?;
+//! let handle = scheduler.handle();
+//! let id = handle.register(|events: Events, _: &mut Context<'_>| {
+//!     println!("{events:?}");
+//!     Events::empty() // the flags left unfinished
+//! })?;
+//! handle.schedule(id, Events::QUEUED_DATA)?;
+//! scheduler.shutdown();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | send data to a processor | [`mailbox`] |
+//! | read or change its state | [`Handle::request`] |
+//! | tick it, or wake it later | [`Handle::set_ticks`], [`Handle::schedule_after`] |
+//! | keep a run short | [`Context::has_budget`] |
+//! | do blocking work | [`Handle::spawn_blocking`] |
+//! | share one fsync between processors | [`WorkerState`] |
+//! | put liveness work first | [`ProcessorOptions::priority`] |
+//! | hear of panics and stalls | [`Builder::on_report`] |
+//! | test without threads | [`Stepper`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `metrics` (default) | `Handle::metrics`: counts, queue wait and run time |
+//! | `rangefeed` | Modules `kv` and `rangefeed`: change streams with resolved timestamps |
+//! | `feed` | Module `feed`: a span frontier, and a client over many ranges |
+//! | `changefeed`, `avro` | Module `changefeed`: table rows as JSON or Avro, with saved progress |
+//! | `watcher` | Module `watcher`: merged, de-duplicated updates from several feeds |
+//! | `memstore` | Module `memstore`: an in-memory host for all of these |
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -30,6 +70,10 @@ struct FeedManual;
 #[cfg(all(doctest, feature = "watcher", feature = "memstore"))]
 #[doc = include_str!("../docs/watcher.md")]
 struct WatcherManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

@@ -194,7 +194,7 @@ fn a_mailbox_that_refills_itself_starves_neither_a_second_one_nor_stop() {
         (0..20).for_each(|number| quiet.send(number).unwrap());
         (0..20).for_each(|number| assert_eq!(seen.next(), number));
         handle.stop(id).unwrap();
-        assert_eq!(seen.until_dropped(), []);
+        assert_eq!(seen.until_dropped(), [0; 0]);
     });
 }
 

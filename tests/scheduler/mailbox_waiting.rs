@@ -256,3 +256,24 @@ fn many_blocked_senders_share_a_tight_budget() {
         assert_eq!(budget.used(), 0);
     });
 }
+
+#[test]
+fn freed_room_or_budget_wakes_every_sender_that_fits() {
+    let budget = ByteBudget::new(8);
+    for builder in [
+        turnwheel::mailbox::Builder::new(8),
+        turnwheel::mailbox::Builder::new(100).budget(&budget),
+    ] {
+        let (mut stepper, handle) = stepped(pool(1));
+        let reservation = handle.reserve(on_shard(0)).unwrap();
+        let (sender, mut receiver) = builder.build::<u8>(&handle, reservation.id(), DATA);
+        let drain = move |_: turnwheel::Events, cx: &mut turnwheel::Context<'_>| {
+            receiver.drain(cx, |_, _| {})
+        };
+        reservation.start(drain).unwrap();
+        (0..8).for_each(|_| sender.try_send(0).unwrap());
+        let waiting = [(); 4].map(|()| Polled::pending(sender.send_async(1)));
+        settle(&mut stepper);
+        assert!(waiting.iter().all(Polled::is_woken));
+    }
+}

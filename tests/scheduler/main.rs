@@ -35,4 +35,5 @@ mod stop;
 mod stress;
 mod ticks;
 mod timers;
+mod turns;
 mod wakers;

@@ -138,12 +138,12 @@ fn run_time_and_wait_are_sampled_on_real_threads() {
                 runs.add(1);
             })
         };
-        let ids: Vec<_> = (0..2000).map(register).collect();
+        let ids: Vec<_> = (0..20_000).map(register).collect();
         let blocked = block_all(handle);
         ids.iter().for_each(|&id| handle.schedule(id, A).unwrap());
         busy_for(5 * MS);
         drop(blocked);
-        runs.wait_for(2000);
+        runs.wait_for(ids.len());
         eventually(|| {
             handle.metrics().run_time.samples() > 0 && handle.metrics().queue_wait.samples() > 0
         });

@@ -221,3 +221,21 @@ fn the_queue_of_requests_has_a_limit_and_is_served_a_budget_at_a_time() {
     );
     assert!(handle.request(id, increment).is_ok());
 }
+
+#[test]
+fn a_requesters_panicking_waker_does_not_retire_the_processor() {
+    struct Broken;
+    impl std::task::Wake for Broken {
+        fn wake(self: std::sync::Arc<Self>) {
+            panic!("the runtime is gone");
+        }
+    }
+    let (mut stepper, handle) = stepped(pool(1));
+    let (id, _runs) = probe(&handle);
+    let mut reply = handle.request(id, |_: &mut Probe, _| 1).unwrap();
+    let waker = std::sync::Arc::new(Broken).into();
+    let polled = std::pin::Pin::new(&mut reply).poll(&mut std::task::Context::from_waker(&waker));
+    assert!(polled.is_pending());
+    settle(&mut stepper);
+    assert_eq!((reply.try_take(), handle.check(id)), (Some(Ok(1)), Ok(())));
+}

@@ -226,3 +226,24 @@ fn dropping_handles_shuts_nothing_down() {
         assert_eq!(runs.next(), A);
     });
 }
+
+#[test]
+fn two_runs_that_drop_each_others_scheduler_both_return() {
+    watchdog(|| {
+        let ((first, first_handle), (second, second_handle)) = (start(pool(1)), start(pool(1)));
+        let (meeting, returned) = (
+            std::sync::Arc::new(std::sync::Barrier::new(2)),
+            Counter::default(),
+        );
+        for (handle, other) in [(first_handle, second), (second_handle, first)] {
+            let (mut other, meeting, returned) = (Some(other), meeting.clone(), returned.clone());
+            let id = on_event(&handle, on_shard(0), move |_| {
+                meeting.wait();
+                drop(other.take());
+                returned.add(1);
+            });
+            handle.schedule(id, A).unwrap();
+        }
+        returned.wait_for(2);
+    });
+}

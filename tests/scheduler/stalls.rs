@@ -134,3 +134,22 @@ fn short_runs_and_idle_workers_are_not_reported() {
         assert!(pools[1].1.try_recv().is_err());
     });
 }
+
+#[test]
+fn a_stuck_drop_is_reported_with_its_name() {
+    watchdog(|| {
+        let (builder, reports) = with_reports(pool(1).stall_threshold(10 * MS));
+        let (_scheduler, handle) = start(builder);
+        let gate = Gate::default();
+        let _key = gate.key();
+        let stuck = OnDrop::new(move || gate.pass());
+        let options = turnwheel::ProcessorOptions::new().name("r7");
+        let id = on_event(&handle, options, move |_| _ = &stuck);
+        handle.stop(id).unwrap();
+        let report = reports.recv().unwrap();
+        assert!(
+            matches!(report, Report::Stall { name: Some(_), .. }),
+            "{report:?}"
+        );
+    });
+}

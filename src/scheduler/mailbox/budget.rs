@@ -101,17 +101,15 @@ impl ByteBudget {
         self.0.waiters.lock().remove(bytes, ticket)
     }
 
-    /// Wakes the first sender that fits now.
-    pub(super) fn wake_next(&self) {
+    /// Wakes the senders that fit now.
+    pub(super) fn wake_fitting(&self) {
         let mut waiters = self.0.waiters.lock();
-        let next = waiters.take_next(self.limit() - self.used());
+        let fitting = waiters.take_fitting(self.limit() - self.used());
         if waiters.is_empty() {
             self.0.word.fetch_and(USED, Ordering::Relaxed);
         }
         drop(waiters);
-        if let Some(waker) = next {
-            waker.wake();
-        }
+        fitting.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -133,7 +131,7 @@ pub(super) struct Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         if self.budget.0.word.fetch_sub(self.bytes, Ordering::Relaxed) & WAITING != 0 {
-            self.budget.wake_next();
+            self.budget.wake_fitting();
         }
     }
 }

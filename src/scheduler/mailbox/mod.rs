@@ -38,7 +38,7 @@
 //!
 //! Unlike `schedule`, a send takes a lock. It belongs to that one mailbox, and none of your code
 //! runs under it. A send allocates nothing if the mailbox is empty, has no budget, and its messages
-//! are 32 bytes or less.
+//! are 32 bytes or less, aligned to 8 at most.
 
 mod budget;
 mod error;

@@ -159,7 +159,7 @@ impl<T> Queue<T> {
     }
 
     /// Ends a loan, putting what is left of it in front. Returns the flag if anything was left.
-    pub(super) fn give_back(&mut self, loan: &mut VecDeque<Entry<T>>) -> (Events, Option<Waker>) {
+    pub(super) fn give_back(&mut self, loan: &mut VecDeque<Entry<T>>) -> (Events, Vec<Waker>) {
         let ended = self.edit_backlog(|backlog, capacity| {
             backlog.lent = 0;
             let mut unfinished = Events::empty();
@@ -169,9 +169,11 @@ impl<T> Queue<T> {
                 mem::swap(loan, &mut backlog.rest);
                 unfinished = backlog.flag;
             }
-            Some((unfinished, backlog.next_to_wake(capacity)))
+            let free = (capacity as usize).saturating_sub(backlog.len());
+            let to_wake = std::iter::from_fn(|| backlog.next_to_wake(capacity));
+            Some((unfinished, to_wake.take(free).collect()))
         });
-        ended.unwrap_or((Events::empty(), None))
+        ended.unwrap_or_default()
     }
 
     /// Puts a sender on the list of an open mailbox.

@@ -1,6 +1,7 @@
 //! The processor's end of a mailbox.
 
 use std::collections::VecDeque;
+use std::task::Waker;
 use std::{fmt, mem};
 
 use super::queue::{Entry, Popped, Queue};
@@ -88,9 +89,7 @@ impl<T> Loan<'_, T> {
             return Events::empty();
         }
         let (unfinished, to_wake) = self.queue.lock().give_back(&mut self.entries);
-        if let Some(waker) = to_wake {
-            waker.wake();
-        }
+        to_wake.into_iter().for_each(Waker::wake);
         unfinished
     }
 }

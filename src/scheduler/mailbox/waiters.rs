@@ -1,9 +1,8 @@
 //! The senders that wait for room in a mailbox or for bytes in a budget.
 //!
-//! Freeing room wakes one sender and takes it off the list. A sender that finds itself off the list
-//! owes the others that wake-up: once it has sent, failed or been cancelled, it wakes the next one
-//! that fits. So a cancelled send loses no wake-up, and one large release reaches every sender that
-//! it has room for.
+//! Freeing room wakes as many senders as it has room for, and takes them off the list. A sender that
+//! finds itself off the list and then fails or is cancelled owes the others that wake-up, and
+//! passes it on. So a cancelled send loses no wake-up.
 //!
 //! Waking or dropping a waker runs user code, so each method hands its wakers to the caller, who
 //! unlocks first.
@@ -52,6 +51,16 @@ impl Waiters {
     pub(super) fn take_next(&mut self, available: usize) -> Option<Waker> {
         let first = self.0.first_entry()?;
         (first.key().0 <= available).then(|| first.remove())
+    }
+
+    /// The waiters whose needs fit in `available` together.
+    pub(super) fn take_fitting(&mut self, mut available: usize) -> Vec<Waker> {
+        let next = || {
+            let first = self.0.first_entry()?;
+            available = available.checked_sub(first.key().0)?;
+            Some(first.remove())
+        };
+        std::iter::from_fn(next).collect()
     }
 
     pub(super) fn wake_all(self) {

@@ -81,7 +81,7 @@ impl<'a, T> WaitingSend<'a, T> {
             Some(&mut enlistment),
         );
         self.joined = enlistment.joined;
-        self.pass_on(woken_from);
+        self.pass_on(woken_from.filter(|_| result.is_err()));
         match result {
             Err(refused) if refused.kind.is_transient() => {
                 self.message = Some(refused.message);
@@ -112,7 +112,7 @@ impl<'a, T> WaitingSend<'a, T> {
     fn pass_on(&self, woken_from: Option<Interest>) {
         match (woken_from, &self.sender.budget) {
             (None, _) => {}
-            (Some(Interest::Bytes), Some(budget)) => budget.wake_next(),
+            (Some(Interest::Bytes), Some(budget)) => budget.wake_fitting(),
             (Some(_), _) => {
                 let next = self.sender.queue.lock().next_to_wake();
                 if let Some(waker) = next {

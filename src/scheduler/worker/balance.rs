@@ -13,6 +13,7 @@ const MAX_STRIDE: u32 = 128;
 /// A worker that has had slow runs keeps to this stride for a while, as its quick ones may be
 /// followed by a whole stride of slow ones.
 const WARY_STRIDE: u32 = 4;
+const SUSPICIOUS_READINGS: u32 = 4;
 const WARY_TIME: Nanos = 1_000_000_000;
 
 pub(super) struct Balance {
@@ -25,7 +26,8 @@ pub(super) struct Balance {
     stride: u32,
     last_clock: Nanos,
     last_look: Nanos,
-    was_slow: bool,
+    /// Readings left in which a second slow one shows that the runs are slow, and not the OS.
+    suspicion: u32,
     wary_until: Nanos,
     /// Each worker's count of runs at the last look.
     runs: Box<[u64]>,
@@ -41,7 +43,7 @@ impl Balance {
             stride: 1,
             last_clock: 0,
             last_look: 0,
-            was_slow: false,
+            suspicion: 0,
             wary_until: 0,
             runs: vec![0; workers].into(),
         }
@@ -63,9 +65,15 @@ impl Balance {
         self.forget_pace();
     }
 
+    /// Time asleep is not a slow run.
+    pub(super) fn resume(&mut self, now: Nanos) {
+        self.last_clock = now;
+        self.forget_pace();
+    }
+
     /// After a sleep or a change of shard, nothing is known of how long the runs to come will be.
-    pub(super) fn forget_pace(&mut self) {
-        (self.steps_left, self.stride, self.was_slow) = (2, 2, false);
+    fn forget_pace(&mut self) {
+        (self.steps_left, self.stride) = (2, 2);
     }
 
     #[inline]
@@ -89,10 +97,14 @@ impl Balance {
         }
         let is_slow =
             now.saturating_sub(std::mem::replace(&mut self.last_clock, now)) >= LOOK_INTERVAL / 4;
-        // Once may be the OS, or a sleep.
-        if std::mem::replace(&mut self.was_slow, is_slow) && is_slow {
+        if is_slow && self.suspicion > 0 {
             self.wary_until = now.saturating_add(WARY_TIME);
         }
+        self.suspicion = if is_slow {
+            SUSPICIOUS_READINGS
+        } else {
+            self.suspicion.saturating_sub(1)
+        };
         let limit = if now < self.wary_until {
             WARY_STRIDE
         } else {

@@ -75,9 +75,10 @@ impl Worker {
                 break;
             }
         }
-        let gap = ready.clock.now().saturating_sub(idle_since);
+        let now = ready.clock.now();
+        let gap = now.saturating_sub(idle_since);
         self.spins = gap < shared.config.spin.saturating_mul(SHORT_GAP);
-        self.balance.forget_pace();
+        self.balance.resume(now);
         shared.watch_for_stalls();
         true
     }
