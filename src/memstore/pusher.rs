@@ -80,3 +80,37 @@ impl Pusher for RangePusher {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Scheduler;
+    use crate::memstore::Cleanup;
+
+    #[test]
+    fn a_barrier_fails_once_its_range_has_been_split_or_merged() {
+        let stepper = Scheduler::builder().build_stepped(1).unwrap();
+        let store = MemStore::new(&stepper.handle()).unwrap();
+        let barrier_of_first_range = || {
+            let mut state = store.lock();
+            let range = state.ranges.containing(b"").unwrap();
+            let (store, range_id, span) = (store.downgrade(), range.id, range.span.clone());
+            move || RangePusher { store, range_id }.barrier(&span)
+        };
+        let mut txn = store.begin();
+        txn.put("a", "1").unwrap();
+        txn.commit_with(Cleanup::Lagging);
+
+        let (before_split, with_the_same_bounds) =
+            (barrier_of_first_range(), barrier_of_first_range());
+        store.split("m").unwrap();
+        assert!(before_split().is_err());
+        let before_merge = barrier_of_first_range();
+        store.merge("m").unwrap();
+        assert!(before_merge().is_err() && with_the_same_bounds().is_err());
+        assert_eq!((store.stats().barriers, store.stats().intents), (0, 1));
+
+        assert_eq!(barrier_of_first_range()(), Ok(()));
+        assert_eq!((store.stats().barriers, store.stats().intents), (1, 0));
+    }
+}
