@@ -20,7 +20,7 @@ pub(super) enum Entry {
     Sst(Sst),
     // Requests: limited by `MAX_REQUESTS`.
     Register(Arc<Outbox>),
-    Disconnect(Box<(Span, Error)>),
+    Disconnect(Box<Disconnect>),
     Sync(SyncMarker),
     // The rest always has room. Consecutive closed timestamps merge, each job has one result at a
     // time, and a registration leaves once.
@@ -34,7 +34,28 @@ pub(super) enum Entry {
     Unregister(Arc<Outbox>),
 }
 
+#[derive(Clone)]
+pub(super) struct Disconnect {
+    pub span: Span,
+    pub reason: Error,
+    /// The last registration that was made before it.
+    pub last_serial: u64,
+}
+
+impl Disconnect {
+    pub(super) fn applies_to(&self, outbox: &Outbox) -> bool {
+        outbox.serial <= self.last_serial && outbox.span.overlaps(&self.span)
+    }
+}
+
 impl Entry {
+    pub(super) fn as_disconnect(&self) -> Option<&Disconnect> {
+        match self {
+            Self::Disconnect(request) => Some(request),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_request(&self) -> bool {
         matches!(
             self,

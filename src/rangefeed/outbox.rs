@@ -12,7 +12,7 @@ use super::index::Indexed;
 use super::item::{Chunk, Item, grow};
 use super::member::OpenScan;
 use super::set::ReadyList;
-use super::wait::lock;
+use super::wait::{drop_contained, lock};
 use super::{Error, Event};
 use crate::kv::{Span, Timestamp};
 
@@ -244,14 +244,14 @@ impl Outbox {
 
     /// Ends the stream; the first reason wins.
     pub(super) fn end(&self, reason: Error, ending: Ending) -> Duties {
-        let (mut dropped_items, mut _dropped_scan) = (VecDeque::new(), None);
+        let (mut dropped_items, mut dropped_scan) = (VecDeque::new(), None);
         let mut state = lock(&self.state);
         if state.end.is_none() {
             state.end = Some(Box::new(reason));
         }
         let aborts = ending == Ending::Abort || (ending == Ending::Stop && state.is_scanning());
         if aborts {
-            _dropped_scan = state.catch_up.take();
+            dropped_scan = state.catch_up.take();
             state.opening = None;
         }
         if aborts || ending == Ending::Evict {
@@ -260,8 +260,10 @@ impl Outbox {
         }
         let duties = state.changed();
         drop(state);
+        let freed_bytes = dropped_items.iter().map(Item::release).sum();
+        drop_contained((dropped_items, dropped_scan));
         Duties {
-            freed_bytes: dropped_items.iter().map(Item::release).sum(),
+            freed_bytes,
             ..duties
         }
     }

@@ -2,23 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
 
-use super::admission::Suspect;
+use super::eviction::Suspects;
 use super::range::Range;
 use super::wait::lock;
 use crate::ProcessorId;
+
+/// A search takes this many ranges under the lock at a time, and then looks at the clock.
+const SEARCH_PAGE: usize = 256;
 
 pub(super) struct Pool {
     pub limit: usize,
     account: CachePadded<Mutex<Account>>,
     ranges: Mutex<BTreeMap<ProcessorId, Weak<Range>>>,
-    /// The runners-up of the last search for a consumer to evict, worst last. They spare a store
-    /// with many stalled consumers one search for each.
-    pub suspects: Mutex<Vec<Suspect>>,
+    /// The last range visited by a search that ran out of time.
+    search_cut_at: Mutex<Option<ProcessorId>>,
+    pub suspects: Suspects,
 }
 
 #[derive(Default)]
@@ -33,7 +37,8 @@ impl Pool {
             limit,
             account: CachePadded::default(),
             ranges: Mutex::default(),
-            suspects: Mutex::default(),
+            search_cut_at: Mutex::default(),
+            suspects: Suspects::default(),
         }
     }
 
@@ -85,8 +90,30 @@ impl Pool {
         lock(&self.ranges).remove(&id);
     }
 
-    pub(super) fn ranges(&self) -> Vec<Arc<Range>> {
-        let ranges = lock(&self.ranges);
-        ranges.values().filter_map(Weak::upgrade).collect()
+    /// Visits every range, or a page or more if time runs out. The next search goes on from there.
+    pub(super) fn search(
+        &self,
+        searcher: ProcessorId,
+        mut visit: impl FnMut(&Arc<Range>),
+        is_overdue: impl Fn() -> bool,
+    ) {
+        let origin = lock(&self.search_cut_at).unwrap_or(searcher);
+        let mut visited = 0;
+        for (mut from, to) in [(Excluded(origin), Unbounded), (Unbounded, Included(origin))] {
+            loop {
+                let page: Vec<_> = (lock(&self.ranges).range((from, to)).take(SEARCH_PAGE))
+                    .map(|(id, range)| (*id, range.upgrade()))
+                    .collect();
+                let Some(&(last, _)) = page.last() else { break };
+                let ranges = page.iter().filter_map(|(_, range)| range.as_ref());
+                ranges.for_each(&mut visit);
+                visited += page.len();
+                if visited >= SEARCH_PAGE && is_overdue() {
+                    *lock(&self.search_cut_at) = Some(last);
+                    return;
+                }
+                from = Excluded(last);
+            }
+        }
     }
 }

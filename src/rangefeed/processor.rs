@@ -166,8 +166,7 @@ impl RangeProcessor {
 
     fn close(&mut self, fallback: Error) {
         if !mem::replace(&mut self.flags.closed, true) {
-            let reason = self.range.close(fallback);
-            (self.taken.drain(..)).for_each(|entry| entry.discard(&reason));
+            self.range.close(fallback, mem::take(&mut self.taken));
         }
     }
 }
@@ -288,7 +287,7 @@ impl Run<'_, '_> {
             }
             Entry::Disconnect(request) => {
                 self.done.requests += 1;
-                self.fanout.disconnect(&request.0, &request.1);
+                self.fanout.disconnect(&request.span, &request.reason);
             }
             Entry::Sync(marker) => {
                 self.done.requests += 1;

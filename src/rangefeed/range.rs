@@ -342,8 +342,8 @@ impl Range {
     }
 
     /// The processor's last act: returns the budget and ends every registration. `fallback` is the
-    /// reason if none has been given. Returns the reason that stands.
-    pub(super) fn close(self: &Arc<Self>, fallback: Error) -> Error {
+    /// reason if none has been given, and `unhandled` is what the processor had taken.
+    pub(super) fn close(self: &Arc<Self>, fallback: Error, mut unhandled: VecDeque<Entry>) {
         let mut inbox = lock(&self.inbox);
         let end = inbox.end.get_or_insert_with(|| {
             let (reason, stage) = (fallback.clone(), Stage::Closed);
@@ -351,7 +351,7 @@ impl Range {
         });
         end.stage = Stage::Closed;
         let reason = end.reason.clone();
-        let entries = mem::take(&mut inbox.entries);
+        unhandled.extend(mem::take(&mut inbox.entries));
         let limit = self.limits.memory_bytes;
         let bytes =
             limit - mem::replace(&mut inbox.free_bytes, limit) + mem::take(&mut inbox.credit);
@@ -361,8 +361,9 @@ impl Range {
         self.pool().remove_range(self.id);
         writer.inspect(Thread::unpark);
 
+        let disconnects: Vec<_> = unhandled.iter().filter_map(Entry::as_disconnect).collect();
+        self.disconnect_now(&disconnects);
         self.dismiss_all(&reason);
-        entries.into_iter().for_each(|entry| entry.discard(&reason));
-        reason
+        unhandled.into_iter().for_each(|it| it.discard(&reason));
     }
 }

@@ -3,14 +3,13 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::entry::Entry;
+use super::entry::{Disconnect, Entry};
 use super::member::Member;
 use super::outbox::{Ending, Outbox};
 use super::range::Range;
 use super::ticker::Job;
 use super::wait::lock;
 use super::{Error, Filter};
-use crate::kv::Span;
 
 pub(super) type DepartureHook = Arc<dyn Fn() + Send + Sync>;
 
@@ -35,10 +34,16 @@ impl Range {
         }
     }
 
-    /// Ends the registrations that overlap `span`, without waiting for the processor.
-    pub(super) fn disconnect_now(self: &Arc<Self>, span: &Span, reason: &Error) {
-        for outbox in self.outboxes().iter().filter(|it| it.span.overlaps(span)) {
-            Member::new(self, outbox).end(reason.clone(), Ending::Abort);
+    /// Carries out disconnects that the processor will never get to. A permanent reason must not be
+    /// hidden behind a retryable one.
+    pub(super) fn disconnect_now(self: &Arc<Self>, requests: &[&Disconnect]) {
+        if requests.is_empty() {
+            return;
+        }
+        for outbox in self.outboxes() {
+            if let Some(request) = requests.iter().find(|it| it.applies_to(&outbox)) {
+                Member::new(self, &outbox).end(request.reason.clone(), Ending::Abort);
+            }
         }
     }
 

@@ -1,12 +1,12 @@
 //! The host's end of a range's feed.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, iter};
 
 use super::admission::admit;
 use super::catch_up::Scan;
 use super::change::Change;
-use super::entry::Entry;
+use super::entry::{Disconnect, Entry};
 use super::item::sst_charge;
 use super::member::{Member, OpenScan};
 use super::outbox::Outbox;
@@ -79,7 +79,7 @@ impl fmt::Debug for Registration {
 pub struct Rangefeed {
     range: Arc<Range>,
     filter: Filter,
-    next_serial: u64,
+    last_serial: u64,
 }
 
 impl Rangefeed {
@@ -87,7 +87,7 @@ impl Rangefeed {
         Self {
             range,
             filter: Filter::default(),
-            next_serial: 0,
+            last_serial: 0,
         }
     }
 
@@ -143,15 +143,21 @@ impl Rangefeed {
     ) -> Result<(), Error> {
         // If the host's iterator panics, its ops are lost like any others.
         let on_panic = Guard::new(|| drop(self.range.end(Error::Panicked, Stage::Failed)));
-        if ops.size_hint().1 == Some(1) {
-            let only = ops.next().map(Change::from);
-            on_panic.defuse();
-            let Some(only) = only else {
+        let batch: Vec<_> = if ops.size_hint().1 == Some(1) {
+            let Some(first) = ops.next().map(Change::from) else {
+                on_panic.defuse();
                 return self.check_running();
             };
-            return admit(&self.range, only.charge(), may_wait)?.fill(Entry::Op(only));
-        }
-        let batch: Vec<_> = ops.map(Change::from).collect();
+            let Some(second) = ops.next() else {
+                on_panic.defuse();
+                return admit(&self.range, first.charge(), may_wait)?.fill(Entry::Op(first));
+            };
+            // A wrong hint must not lose a write.
+            let rest = iter::once(second).chain(ops).map(Change::from);
+            iter::once(first).chain(rest).collect()
+        } else {
+            ops.map(Change::from).collect()
+        };
         on_panic.defuse();
         if batch.is_empty() {
             return self.check_running();
@@ -203,8 +209,8 @@ impl Rangefeed {
         {
             return Err(Error::BelowGcThreshold { start, threshold });
         }
-        self.next_serial += 1;
-        let outbox = Outbox::new(self.next_serial, span, start, diff);
+        self.last_serial += 1;
+        let outbox = Outbox::new(self.last_serial, span, start, diff);
         self.range.enrol(&outbox)?;
         self.filter.widen(&outbox.span, diff);
         if let Some((snapshot, _permit)) = history {
@@ -222,14 +228,16 @@ impl Rangefeed {
     /// The reason why the processor has ended. If too many requests are waiting, the call ends it
     /// with [`Error::Overloaded`], after it has told the overlapping registrations `reason`.
     pub fn disconnect(&mut self, span: Span, reason: Error) -> Result<(), Error> {
-        let request = Box::new((span.clone(), reason.clone()));
-        self.range
-            .send(Entry::Disconnect(request))
-            .map_err(|refusal| {
-                // A permanent reason must not be hidden behind a retryable one.
-                self.range.disconnect_now(&span, &reason);
-                self.range.end(refusal, Stage::Failed)
-            })
+        let request = Disconnect {
+            span,
+            reason,
+            last_serial: self.last_serial,
+        };
+        let sent = self.range.send(Entry::Disconnect(request.clone().into()));
+        sent.map_err(|refusal| {
+            self.range.disconnect_now(&[&request]);
+            self.range.end(refusal, Stage::Failed)
+        })
     }
 
     /// Ends the processor once it has handled what is queued. Subscribers read what was buffered

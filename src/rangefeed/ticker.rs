@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::wait::lock;
+use super::wait::{drop_contained, lock};
 use crate::{Cancellation, Context, Error, Events, Handle, Processor, ProcessorId, Timer};
 
 /// Work for the scheduler's blocking pool.
@@ -69,27 +69,26 @@ impl Ticker {
         self.arm(&mut next);
     }
 
-    /// Runs `job` in the blocking pool, unless `owner` stops first. A full pool only delays it.
-    pub(super) fn spawn(&self, owner: ProcessorId, job: Job) {
-        // The scheduler drops a closure that it refuses, so the job waits outside it.
-        let slot = Arc::new(Mutex::new(Some(job)));
-        let shared = Arc::clone(&slot);
-        let outcome = self
-            .scheduler
-            .spawn_blocking(owner, Events::empty(), move |cancellation| {
-                let job = lock(&shared).take();
-                if let Some(job) = job {
-                    job(cancellation);
-                }
-            });
-        if let Err(Error::TooManyJobs | Error::ThreadSpawn) = outcome {
-            let job = lock(&slot).take();
-            let mut next = lock(&self.next);
-            // Once the ticker has stopped, nothing would ever free the job.
-            if self.scheduler.check(self.id).is_ok() {
-                next.refused_jobs.extend(job.map(|job| (owner, job)));
-                self.arm(&mut next);
-            }
+    /// Runs `job` in the blocking pool, unless `owner` stops first. A refusal only delays it.
+    pub(super) fn spawn(self: &Arc<Self>, owner: ProcessorId, job: Job) {
+        let submitted = Submitted {
+            ticker: Arc::clone(self),
+            owner,
+            job: Some(job),
+        };
+        let run = move |cancellation: &_| submitted.run(cancellation);
+        let _ = self.scheduler.spawn_blocking(owner, Events::empty(), run);
+    }
+
+    fn retry_at_next_tick(&self, owner: ProcessorId, job: Job) {
+        let mut next = lock(&self.next);
+        // Once the ticker has stopped, nothing would ever free the job.
+        if self.scheduler.check(owner).is_ok() && self.scheduler.check(self.id).is_ok() {
+            next.refused_jobs.push((owner, job));
+            self.arm(&mut next);
+        } else {
+            drop(next);
+            drop_contained(job);
         }
     }
 
@@ -123,6 +122,30 @@ impl Ticker {
     }
 }
 
+/// A job in the scheduler's hands. The scheduler drops one that it refuses: at once if its queue is
+/// full, or later if it can start no thread. The job then goes back to the ticker.
+struct Submitted {
+    ticker: Arc<Ticker>,
+    owner: ProcessorId,
+    job: Option<Job>,
+}
+
+impl Submitted {
+    fn run(mut self, cancellation: &Cancellation) {
+        if let Some(job) = self.job.take() {
+            job(cancellation);
+        }
+    }
+}
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        if let Some(job) = self.job.take() {
+            self.ticker.retry_at_next_tick(self.owner, job);
+        }
+    }
+}
+
 struct TickProcessor {
     ticker: Arc<Ticker>,
     due: BTreeSet<ProcessorId>,
@@ -147,5 +170,29 @@ impl Processor for TickProcessor {
             }
         }
         Events::empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::Scheduler;
+
+    #[test]
+    fn a_job_that_the_pool_accepts_and_then_drops_runs_after_the_next_tick() {
+        let mut stepper = Scheduler::builder().build_stepped(1).unwrap();
+        let interval = Duration::from_secs(1);
+        let ticker = Ticker::start(&stepper.handle(), interval).unwrap();
+        let (done, runs) = mpsc::channel();
+        drop(Submitted {
+            owner: ticker.id(),
+            ticker,
+            job: Some(Box::new(move |_| done.send(()).unwrap())),
+        });
+        stepper.advance(interval);
+        assert!(stepper.run_until_idle(100));
+        assert_eq!(runs.try_iter().count(), 1);
     }
 }

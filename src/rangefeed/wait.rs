@@ -1,6 +1,6 @@
 //! Locking, and the blocking forms of the poll-based calls.
 
-use std::panic;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -23,6 +23,11 @@ pub(super) fn wake(waker: Option<Waker>) {
     if let Some(waker) = waker {
         let _ = panic::catch_unwind(|| waker.wake());
     }
+}
+
+/// Drops what may hold a snapshot or payloads, where a panic would cost others their wake-ups.
+pub(super) fn drop_contained<T>(value: T) {
+    let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
 
 /// Calls its function when dropped, unless defused. It cleans up after a panic in user code

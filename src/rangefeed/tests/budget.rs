@@ -1,7 +1,7 @@
 use super::*;
 
 /// The charge of `write_sized(_, _, KILO)` is 1,000 bytes.
-const KILO: usize = 1000 - 160 - 1;
+pub(super) const KILO: usize = 1000 - 160 - 1;
 
 #[test]
 fn a_shared_event_is_charged_once_until_its_last_reader_takes_it() {

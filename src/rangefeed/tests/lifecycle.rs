@@ -197,6 +197,88 @@ fn a_disconnect_that_finds_no_room_still_gives_its_reason() {
     assert_eq!(read(&mut sibling), "R0 Overloaded");
 }
 
+#[test]
+fn a_disconnect_that_a_failure_overtakes_still_gives_its_reason() {
+    let mut rig = Rig::new(Hub::builder().range_bytes(1000));
+    let mut feed = start(&rig.hub);
+    let mut rewritten = subscribe(&mut feed, span("a", "b"));
+    let mut sibling = subscribe(&mut feed, span("b", "c"));
+    rig.settle();
+    feed.disconnect(span("a", "b"), Error::HistoryRewritten)
+        .unwrap();
+    let mut later = subscribe(&mut feed, span("a", "b"));
+    let failure = feed.ingest([write_sized("a", 1, 1000)]).unwrap_err();
+    rig.settle();
+    assert_eq!(read(&mut rewritten), "HistoryRewritten");
+    assert_eq!(read(&mut sibling), format!("R0 {failure:?}"));
+    assert_eq!(later.try_recv(), Err(failure));
+}
+
+#[test]
+fn a_wrong_size_hint_loses_no_op() {
+    struct ClaimsOne(std::vec::IntoIter<Op>);
+    impl Iterator for ClaimsOne {
+        type Item = Op;
+        fn next(&mut self) -> Option<Op> {
+            self.0.next()
+        }
+        fn size_hint(&self) -> (usize, Option<usize>) {
+            (0, Some(1))
+        }
+    }
+    let mut rig = Rig::new(Hub::builder());
+    let mut feed = start(&rig.hub);
+    let mut subscription = subscribe(&mut feed, whole());
+    let ops = vec![write("a", 1), write("b", 1), write("c", 1)];
+    feed.ingest(ClaimsOne(ops.into_iter())).unwrap();
+    rig.settle();
+    assert_eq!(read(&mut subscription), "R0 a@1 b@1 c@1");
+}
+
+struct PanicsOnDrop(History);
+
+impl Snapshot for PanicsOnDrop {
+    fn gc_threshold(&self) -> Timestamp {
+        self.0.gc_threshold()
+    }
+
+    fn range_deletions(&mut self, span: &Span) -> Result<Vec<RangeDeletion>, HostError> {
+        self.0.range_deletions(span)
+    }
+
+    fn versions(
+        &mut self,
+        span: &Span,
+        after: Option<(&[u8], Timestamp)>,
+        visit: &mut dyn FnMut(Version) -> ControlFlow<()>,
+    ) -> Result<(), HostError> {
+        self.0.versions(span, after, visit)
+    }
+}
+
+impl Drop for PanicsOnDrop {
+    fn drop(&mut self) {
+        panic!("a snapshot's drop panics");
+    }
+}
+
+#[test]
+fn a_snapshot_that_panics_when_dropped_leaves_no_subscriber_waiting() {
+    let mut rig = Rig::new(Hub::builder().scan_page_bytes(1));
+    let mut feed = start(&rig.hub);
+    let snapshot = PanicsOnDrop(History::of(&[("a", 2), ("b", 2)]));
+    let permit = rig.hub.try_catch_up_permit().unwrap();
+    let registration = Registration::new(whole()).catch_up(at(1), permit, snapshot);
+    let mut scanning = feed.register(registration).unwrap();
+    let mut sibling = subscribe(&mut feed, whole());
+    rig.settle();
+    feed.stop(Error::Split);
+    rig.settle();
+    assert_eq!(read(&mut scanning), "Split");
+    assert_eq!(read(&mut sibling), "R0 Split");
+    assert_eq!(rig.hub.catch_up_permits_free(), 16);
+}
+
 struct Panics;
 
 impl IntentScan for Panics {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod catch_up;
+mod eviction;
 mod index;
 mod lifecycle;
 mod pushes;
