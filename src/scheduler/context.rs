@@ -24,7 +24,7 @@ pub struct Context<'a> {
     slice: Slice,
 }
 
-/// The time slice. Most runs are over before it matters, so it starts at the second question.
+/// The time slice. Most runs are over before it matters, so it starts at the fourth question.
 struct Slice {
     /// Means nothing while `stride` is zero.
     started: Nanos,
@@ -35,7 +35,7 @@ struct Slice {
 impl Slice {
     const FRESH: Self = Self {
         started: 0,
-        questions_left: 2,
+        questions_left: 4,
         stride: 0,
     };
 }
@@ -116,7 +116,7 @@ impl<'a> Context<'a> {
 
     /// Whether both units and time are left.
     ///
-    /// To keep clock reads rare, the time slice starts at the second call and, while the calls
+    /// To keep clock reads rare, the time slice starts at the fourth call and, while the calls
     /// come fast, is checked at one in sixteen.
     #[inline]
     pub fn has_budget(&mut self) -> bool {

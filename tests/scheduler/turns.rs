@@ -193,3 +193,18 @@ fn quick_runs_between_slow_ones_do_not_hide_a_blocked_neighbour() {
         }
     });
 }
+
+#[test]
+fn a_worker_with_a_long_queue_takes_a_blocked_neighbours_broadcast() {
+    watchdog(|| {
+        let (_scheduler, handle) = start(pool(2));
+        let _blocked = block_workers(&handle, 1);
+        let swept = Counter::default();
+        for shard in 0..2 {
+            counters(&handle, &on_shard(shard), 2000, &swept);
+            (0..10_000).for_each(|_| _ = always_ready(&handle, on_shard(shard), &Arc::default()));
+        }
+        handle.broadcast(B);
+        swept.wait_for(4000);
+    });
+}

@@ -9,6 +9,7 @@ use super::budget::{ByteBudget, Charge};
 use super::error::{SendError, SendErrorKind};
 use super::queue::{Class, Entry, Queue};
 use super::waiting_send::{Enlistment, WaitingSend};
+use crate::scheduler::ready::Post;
 use crate::scheduler::sync::{Arc, Mutex};
 use crate::scheduler::wait::block_on;
 use crate::scheduler::{Events, Handle, ProcessorId};
@@ -155,10 +156,10 @@ impl<T> Sender<T> {
         enlistment: Option<&mut Enlistment>,
     ) -> Result<(), SendError<T>> {
         let ready = &self.handle.shared().ready;
-        // So that its miss overlaps with that of the lock.
-        ready.prefetch(self.id);
+        // Declared before the guard, so that a refused message's charge is dropped after it.
+        let charge;
         let mut queue = self.queue.lock();
-        let charge = match self.admit(&mut queue, bytes, class, enlistment) {
+        charge = match self.admit(&mut queue, bytes, class, enlistment) {
             Ok(charge) => charge,
             Err(kind) => {
                 // A stopped processor's mailbox is not merely full.
@@ -171,15 +172,20 @@ impl<T> Sender<T> {
         // The post comes first and under the lock. If it succeeds, the run that it promises can't
         // look at the queue before the push; if it fails, the message never went in. See the
         // `send_races_with_stop` model.
-        let entry = Entry { charge, message };
-        // The closure unlocks before the push, or the worker that this wakes would run into the lock.
-        let posted = ready.schedule_around(self.id, self.flag, entry, move |entry| {
-            queue.push(entry, self.flag)
-        });
-        posted.map_err(|(error, entry)| SendError {
-            kind: SendErrorKind::from_scheduler(error),
-            message: entry.message,
-        })
+        let claimed = match ready.claim(self.id, Post::events(self.flag)) {
+            Ok(claimed) => claimed,
+            Err(error) => {
+                let kind = SendErrorKind::from_scheduler(error);
+                return Err(SendError { kind, message });
+            }
+        };
+        queue.push(Entry { charge, message }, self.flag);
+        // Unlocked first, or the worker that this wakes would run into the lock.
+        drop(queue);
+        if let Some((turn, priority)) = claimed {
+            ready.enqueue_and_wake(turn, priority);
+        }
+        Ok(())
     }
 
     /// Checks both limits, and charges the budget if the message is within them.

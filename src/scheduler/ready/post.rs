@@ -29,6 +29,7 @@ impl Ready {
         post: Post,
     ) -> Result<Option<(Turn<'_>, bool)>, Error> {
         let slot = self.slot_of(id)?;
+        prefetch(slot);
         match slot.post(id.index, id.generation, post) {
             Claim::Won { turn, priority } => Ok(Some((turn, priority))),
             Claim::Merged => Ok(None),
@@ -57,52 +58,13 @@ impl Ready {
         let Some((turn, home)) = self.claim_idle(id, events) else {
             return self.schedule_any(id.index, id.generation, id.scheduler, events);
         };
-        self.send_to(home, turn);
-        Ok(())
-    }
-
-    /// The common case of `enqueue_and_wake`, for an ordinary processor whose home is known.
-    #[inline(always)]
-    fn send_to(&self, home: usize, turn: Turn<'_>) {
-        if self.shards[home].inbox.try_push(turn.index(), is_sampled) {
+        if self.shards[home].inbox.try_push(id.index, is_sampled) {
             turn.into_index();
             self.sleep.wake_one(home);
         } else {
             self.enqueue_and_wake(turn, false);
         }
-    }
-
-    /// Like `schedule` with flags that are not empty, but calls `accepted` between the post and the push.
-    #[inline(always)]
-    pub(crate) fn schedule_around<T>(
-        &self,
-        id: ProcessorId,
-        events: Events,
-        payload: T,
-        accepted: impl FnOnce(T),
-    ) -> Result<(), (Error, T)> {
-        if let Some((turn, home)) = self.claim_idle(id, events) {
-            accepted(payload);
-            self.send_to(home, turn);
-            return Ok(());
-        }
-        let claimed = match self.claim(id, Post::events(events)) {
-            Ok(claimed) => claimed,
-            Err(error) => return Err((error, payload)),
-        };
-        accepted(payload);
-        if let Some((turn, priority)) = claimed {
-            self.enqueue_and_wake(turn, priority);
-        }
         Ok(())
-    }
-
-    /// Starts to fetch a slot that is about to be posted to.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, id: ProcessorId) {
-        if let Some(slot) = self.table.slot(id.index) {
-            prefetch(slot);
-        }
     }
 
     /// The ID comes in parts, which stay in registers.
@@ -130,8 +92,9 @@ impl Ready {
 
     pub(crate) fn post_many(&self, ids: &[ProcessorId], post: Post) -> usize {
         let prefetching = ids.iter().enumerate().map(|(at, &id)| {
-            if let Some(&ahead) = ids.get(at + LOOKAHEAD) {
-                self.prefetch(ahead);
+            let ahead = ids.get(at + LOOKAHEAD);
+            if let Some(slot) = ahead.and_then(|id| self.table.slot(id.index)) {
+                prefetch(slot);
             }
             id
         });

@@ -112,18 +112,6 @@ impl Ready {
         self.shards[shard].sweep.is_pending(self.broadcasts.epoch())
     }
 
-    /// Visits the next slot of a shard's sweep. Also says whether that ended a pass.
-    #[inline(never)]
-    pub(crate) fn sweep(&self, shard: usize) -> (Swept<'_>, bool) {
-        let stretch = self.shards[shard]
-            .sweep
-            .advance(&self.broadcasts, &self.table, shard, 1);
-        let Some(slot) = stretch.slots.first() else {
-            return (Swept::Skipped, stretch.ends_pass);
-        };
-        (self.visit(stretch.start, slot), stretch.ends_pass)
-    }
-
     #[inline(always)]
     fn visit<'a>(&self, index: u32, slot: &'a Slot) -> Swept<'a> {
         let epoch = self.broadcasts.epoch();
@@ -185,11 +173,25 @@ impl<'a> Seat<'a> {
         self.shard.sweep.is_pending(self.ready.broadcasts.epoch())
     }
 
+    /// Visits the next slot of this shard's sweep. Also says whether that ended a pass.
+    pub(crate) fn sweep(&self) -> (Swept<'a>, bool) {
+        let ready = self.ready;
+        let stretch = self
+            .shard
+            .sweep
+            .advance(&ready.broadcasts, &ready.table, self.index, 1);
+        let swept = stretch
+            .slots
+            .first()
+            .map(|slot| ready.visit(stretch.start, slot));
+        (swept.unwrap_or(Swept::Skipped), stretch.ends_pass)
+    }
+
     pub(crate) fn bookmark(&self) -> Bookmark<'a> {
         self.shard.sweep.bookmark(&self.ready.table)
     }
 
-    /// The common case of `Ready::sweep`: the next slot holds an idle, ordinary processor whose
+    /// The common case of `sweep`: the next slot holds an idle, ordinary processor whose
     /// last epoch was `seen`. Otherwise the sweep stays where it is.
     #[inline(always)]
     pub(crate) fn sweep_idle(
@@ -314,19 +316,27 @@ impl<'a> Seat<'a> {
         }
         back.publish(moved);
         if moved == 0 && ready.is_sweeping(victim) {
-            let stretch =
-                shard
-                    .sweep
-                    .advance(&ready.broadcasts, &ready.table, victim, BATCH as u32);
-            for (index, slot) in (stretch.start..).zip(stretch.slots).take(BATCH) {
-                if let Swept::Claimed(turn) = ready.visit(index, slot) {
-                    let priority = turn.slot().snapshot().is_priority();
-                    self.push(turn, priority);
-                    moved += 1;
-                }
-            }
-            return Some(moved);
+            return Some(self.steal_from_sweep(victim));
         }
         (moved > 0).then_some(moved)
+    }
+
+    /// Queues the next stretch of `victim`'s sweep here, and returns how many processors that was.
+    pub(crate) fn steal_from_sweep(&self, victim: usize) -> usize {
+        let ready = self.ready;
+        let stretch = ready.shards[victim].sweep.advance(
+            &ready.broadcasts,
+            &ready.table,
+            victim,
+            BATCH as u32,
+        );
+        let mut moved = 0;
+        for (index, slot) in (stretch.start..).zip(stretch.slots).take(BATCH) {
+            if let Swept::Claimed(turn) = ready.visit(index, slot) {
+                self.push(turn, slot.snapshot().is_priority());
+                moved += 1;
+            }
+        }
+        moved
     }
 }

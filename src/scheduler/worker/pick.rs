@@ -6,7 +6,7 @@
 
 use super::{Debt, Station, Worker};
 use crate::scheduler::clock::Nanos;
-use crate::scheduler::ready::{BATCH, Ready, Swept, Turn};
+use crate::scheduler::ready::{BATCH, Seat, Swept, Turn};
 use crate::scheduler::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
@@ -31,6 +31,8 @@ pub(super) struct Turns {
     sweep: u32,
     queue: u32,
     skips: u32,
+    /// Picks to go before the next stretch of another shard's sweep is taken.
+    stolen: usize,
     /// Priority runs in a row.
     priority_streak: u32,
 }
@@ -38,12 +40,12 @@ pub(super) struct Turns {
 impl Turns {
     /// Whether the queue goes next. Its burst is no longer than it is, or one processor that
     /// keeps coming back would get a run for every slot of the sweep.
-    fn is_queues(&mut self, ready: &Ready, shard: usize) -> bool {
+    fn is_queues(&mut self, seat: &Seat<'_>) -> bool {
         if self.sweep > 0 {
             return false;
         }
         if self.queue == 0 {
-            self.queue = ready.depth(shard).clamp(1, BURST as usize) as u32;
+            self.queue = seat.ready.depth(seat.index).clamp(1, BURST as usize) as u32;
         }
         self.queue -= 1;
         if self.queue == 0 {
@@ -89,12 +91,12 @@ impl Worker {
             return Picked::Turn(turn);
         }
         if self.balance.is_helping()
-            && let Some(picked) = self.help(at)
+            && let Some(turn) = self.help(at)
         {
-            return picked;
+            return Picked::Turn(turn);
         }
         let is_sweeping = at.seat.is_sweeping();
-        if (!is_sweeping || self.turns.is_queues(ready, at.seat.index))
+        if (!is_sweeping || self.turns.is_queues(&at.seat))
             && let Some(turn) = at.seat.pop().or_else(|| self.refill(at, is_sweeping))
         {
             self.turns.priority_streak = 0;
@@ -112,7 +114,7 @@ impl Worker {
     #[inline(never)]
     fn sweep<'a>(&mut self, at: &Station<'a>, max_runs: u32) -> Picked<'a> {
         match self.sweep_burst(at, max_runs.min(self.turns.sweep)) {
-            0 => self.turns.count_visit(at.seat.ready.sweep(at.seat.index)),
+            0 => self.turns.count_visit(at.seat.sweep()),
             runs => {
                 self.turns.count_swept(runs);
                 Picked::Progress
@@ -167,23 +169,23 @@ impl Worker {
 
     /// Serves the shard of a worker that is blocked or overloaded.
     #[cold]
-    fn help<'a>(&mut self, at: &Station<'a>) -> Option<Picked<'a>> {
+    fn help<'a>(&mut self, at: &Station<'a>) -> Option<Turn<'a>> {
         let (ready, shard) = (at.seat.ready, self.balance.focus());
         let is_sweeping = ready.is_sweeping(shard);
-        let picked = if (!is_sweeping || self.turns.is_queues(ready, shard))
-            && let Some(turn) = ready.pop(shard)
-        {
+        // A stretch at a time, through this worker's queue: two workers at one cursor slow each other.
+        self.turns.stolen = self.turns.stolen.saturating_sub(1);
+        if is_sweeping && self.turns.stolen == 0 {
+            self.turns.stolen = at.seat.steal_from_sweep(shard);
+            at.status.steals.add(self.turns.stolen as u64);
+            self.debt = Debt::FenceAndWake;
+        }
+        let turn = ready.pop(shard);
+        if turn.is_some() {
+            at.status.steals.add(1);
             self.turns.priority_streak = 0;
-            Picked::Turn(turn)
-        } else if is_sweeping {
-            self.turns.count_visit(ready.sweep(shard))
-        } else {
+        } else if !is_sweeping {
             self.balance.refocus();
-            return None;
-        };
-        at.status
-            .steals
-            .add(u64::from(matches!(picked, Picked::Turn(_))));
-        Some(picked)
+        }
+        turn
     }
 }
