@@ -92,6 +92,36 @@ pub struct RangeDeletion {
 ///
 /// The host lists what it stores. The library picks the versions above the start, finds previous
 /// values and cuts range deletions into fragments. It reads in the scheduler's blocking pool.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use turnwheel::kv::{HostError, RangeDeletion, Snapshot, Span, Timestamp, Version};
+///
+/// /// Sorted by key, and oldest first within a key.
+/// struct Sorted(Vec<Version>);
+///
+/// impl Snapshot for Sorted {
+///     fn gc_threshold(&self) -> Timestamp {
+///         Timestamp::ZERO
+///     }
+///
+///     fn range_deletions(&mut self, _: &Span) -> Result<Vec<RangeDeletion>, HostError> {
+///         Ok(Vec::new())
+///     }
+///
+///     fn versions(
+///         &mut self,
+///         span: &Span,
+///         after: Option<(&[u8], Timestamp)>,
+///         visit: &mut dyn FnMut(Version) -> ControlFlow<()>,
+///     ) -> Result<(), HostError> {
+///         let read = self.0.partition_point(|it| Some((&it.key[..], it.timestamp)) <= after);
+///         let unread = self.0[read..].iter().filter(|it| span.contains_key(&it.key));
+///         let _ = unread.cloned().try_for_each(visit);
+///         Ok(())
+///     }
+/// }
+/// ```
 pub trait Snapshot: Send + 'static {
     /// History at or below this timestamp may be gone, so a start below it is refused.
     fn gc_threshold(&self) -> Timestamp;
@@ -145,6 +175,7 @@ impl IntentScan for Vec<Intent> {
 
 /// What a push found out about a transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TxnStatus {
     /// It is pending or staging.
     Pending {

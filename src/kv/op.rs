@@ -111,6 +111,7 @@ impl From<Bytes> for Value {
 
 /// One logical change to a range's MVCC state.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Op {
     /// A committed write or point deletion that never was an intent.
     WriteValue {

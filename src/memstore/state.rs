@@ -264,7 +264,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn roll_back(&mut self, txn: TxnId, key: &[u8]) {
+    pub(super) fn undo_write(&mut self, txn: TxnId, key: &[u8]) {
         let record = self.txns.get_mut(&txn);
         if record.is_some_and(|record| record.keys.remove(key)) {
             self.data.take_intent(key);

@@ -92,9 +92,9 @@ impl Txn {
     }
 
     /// Takes back its write to `key`, if it made one, and keeps the others.
-    pub fn rollback(&mut self, key: impl AsRef<[u8]>) {
+    pub fn undo_write(&mut self, key: impl AsRef<[u8]>) {
         let key = key.as_ref();
-        self.store.lock().roll_back(self.id, key);
+        self.store.lock().undo_write(self.id, key);
     }
 
     /// Commits, and returns the timestamp of its writes. That may be below the closed timestamp.

@@ -27,7 +27,7 @@ pub(super) fn admit(range: &Arc<Range>, bytes: usize, may_wait: bool) -> Result<
 
 #[cold]
 fn make_room(range: &Arc<Range>, bytes: usize, may_wait: bool) -> Result<Room<'_>, Error> {
-    let limit = range.limits.memory_bytes.min(range.pool().limit);
+    let limit = range.limits.range_bytes.min(range.pool().limit);
     if bytes > limit {
         return Err(range.end(Error::EntryTooLarge { bytes, limit }, Stage::Failed));
     }

@@ -53,7 +53,7 @@ impl HubBuilder {
     }
 
     /// How long an ingest waits for room before it fails the processor. The default is 50 ms;
-    /// [`Duration::MAX`] waits without limit.
+    /// [`Duration::MAX`] waits without limit, and zero makes every ingest a `try_ingest`.
     pub fn ingest_timeout(mut self, timeout: Duration) -> Self {
         self.ingest_timeout = timeout;
         self

@@ -91,8 +91,9 @@ pub enum Error {
     HistoryRewritten,
 }
 
-/// What a client should do when a subscription ends.
+/// What a client should do when a subscription ends. Treat an unknown one as `Restart`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Recovery {
     /// Register again from the last checkpoint.
     Reopen,

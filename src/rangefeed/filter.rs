@@ -22,7 +22,7 @@ impl Filter {
     }
 
     /// Whether a registration overlaps `span`.
-    pub fn needs_values_in(&self, span: &Span) -> bool {
+    pub fn needs_value_in(&self, span: &Span) -> bool {
         self.values.overlaps(span)
     }
 

@@ -15,6 +15,27 @@ use crate::{Handle, ProcessorOptions};
 /// What a store's rangefeeds share: settings, memory pools, catch-up permits and the push tick.
 ///
 /// Clones refer to the same hub, which lives as long as any of its feeds.
+///
+/// ```
+/// use std::time::Duration;
+/// use turnwheel::Scheduler;
+/// use turnwheel::kv::{NoTransactions, Span, SystemClock, Timestamp};
+/// use turnwheel::rangefeed::Hub;
+///
+/// let scheduler = Scheduler::builder().workers(1).build()?;
+/// let hub = Hub::builder()
+///     .pool_bytes(256 << 20)
+///     .ingest_timeout(Duration::from_millis(20))
+///     .build(&scheduler.handle(), SystemClock)?;
+///
+/// let closed = Timestamp::from_wall(10);
+/// let feed = hub
+///     .range(Span::prefix("liveness/")?, closed)
+///     .priority(true)
+///     .start(NoTransactions, NoTransactions)?;
+/// assert_eq!(feed.registrations(), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Hub(Arc<Store>);
 
@@ -74,7 +95,7 @@ impl Hub {
             limits: Limits {
                 priority: false,
                 buffer_capacity: config.buffer_capacity,
-                memory_bytes: config.range_bytes.unwrap_or(config.pool_bytes.div_ceil(20)),
+                range_bytes: config.range_bytes.unwrap_or(config.pool_bytes.div_ceil(20)),
             },
             on_departure: None,
         }
@@ -141,8 +162,8 @@ impl RangeBuilder<'_> {
     }
 
     /// Overrides [`HubBuilder::range_bytes`] for this range.
-    pub fn memory_bytes(mut self, bytes: usize) -> Self {
-        self.limits.memory_bytes = bytes;
+    pub fn range_bytes(mut self, bytes: usize) -> Self {
+        self.limits.range_bytes = bytes;
         self
     }
 
@@ -166,7 +187,7 @@ impl RangeBuilder<'_> {
     pub fn start(self, intents: impl IntentScan, pusher: impl Pusher) -> Result<Rangefeed, Error> {
         refuse_zero(&[
             ("buffer_capacity", self.limits.buffer_capacity == 0),
-            ("memory_bytes", self.limits.memory_bytes == 0),
+            ("range_bytes", self.limits.range_bytes == 0),
         ])?;
         let store = Arc::clone(&self.hub.0);
         let options = ProcessorOptions::new().priority(self.limits.priority);

@@ -35,8 +35,8 @@
 // An op travels: `source` (the host's end) -> `admission` -> `range` (the FIFO) -> `processor` ->
 // `fanout` -> `outbox` (one for each registration) -> `subscription` or `set`.
 //
-// Locks nest in three ways only: a range's inbox, then its pool; an outbox, then a set's ready list;
-// the ticker, then the scheduler's own.
+// Locks nest in three ways only: a range's inbox, then its pool; an outbox, then a set's ready
+// list; the ticker, then the scheduler's own.
 // Wakers, payloads and host objects are woken or dropped after the guards.
 
 mod admission;

@@ -22,7 +22,7 @@ const BACKLOG_FOR_CREDIT: usize = 4;
 pub(super) struct Limits {
     pub priority: bool,
     pub buffer_capacity: usize,
-    pub memory_bytes: usize,
+    pub range_bytes: usize,
 }
 
 /// Why an entry of data was not queued.
@@ -144,7 +144,7 @@ impl Range {
         let range = Arc::new(Self {
             inbox: Mutex::new(Inbox {
                 free_slots: u32::try_from(store.config.queue_capacity).unwrap_or(u32::MAX),
-                free_bytes: limits.memory_bytes,
+                free_bytes: limits.range_bytes,
                 ..Inbox::default()
             }),
             store,
@@ -175,7 +175,7 @@ impl Range {
     }
 
     pub(super) fn memory_used(&self) -> usize {
-        self.limits.memory_bytes - lock(&self.inbox).free_bytes
+        self.limits.range_bytes - lock(&self.inbox).free_bytes
     }
 
     /// Takes budget and a slot. If either is short, the next release of it unparks `waiter`.
@@ -352,7 +352,7 @@ impl Range {
         end.stage = Stage::Closed;
         let reason = end.reason.clone();
         unhandled.extend(mem::take(&mut inbox.entries));
-        let limit = self.limits.memory_bytes;
+        let limit = self.limits.range_bytes;
         let bytes =
             limit - mem::replace(&mut inbox.free_bytes, limit) + mem::take(&mut inbox.credit);
         let writer = inbox.writer.take();

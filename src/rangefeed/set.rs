@@ -1,3 +1,4 @@
+use std::borrow::Borrow;
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::pin::Pin;
@@ -42,6 +43,28 @@ impl ReadyList {
 ///
 /// Members with something to read take turns, and idle ones cost nothing. A member leaves after
 /// its terminal status. As a [`Stream`], the set yields `None` while it is empty.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use turnwheel::kv::*;
+/// # use turnwheel::rangefeed::*;
+/// # let scheduler = turnwheel::Scheduler::builder().workers(1).build()?;
+/// # let hub = Hub::builder().build(&scheduler.handle(), SystemClock)?;
+/// # let span = Span::new("a", "z")?;
+/// # let mut feed = hub.range(span.clone(), Timestamp::ZERO).start(NoTransactions, NoTransactions)?;
+/// let mut set = SubscriptionSet::new();
+/// set.insert("left", feed.register(Registration::new(Span::new("a", "m")?))?);
+/// set.insert("right", feed.register(Registration::new(Span::new("m", "z")?))?);
+/// # drop(feed);
+/// while !set.is_empty() {
+///     set.wait(Duration::MAX)?;
+///     set.drain(|name, next| match next {
+///         Ok(event) => println!("{name}: {event:?}"),
+///         Err(status) => println!("{name} has ended: {status}"),
+///     });
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct SubscriptionSet<K> {
     slots: Vec<Slot<K>>,
     free_slots: Vec<usize>,
@@ -125,7 +148,10 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
     }
 
     /// Cancels a member. Returns whether there was one with this key.
-    pub fn remove(&mut self, key: &K) -> bool {
+    pub fn remove<Q: Eq + Hash + ?Sized>(&mut self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
         self.abort_interrupted();
         let slot = self.by_key.get(key).copied();
         slot.and_then(|slot| self.vacate(slot)).is_some()
@@ -171,7 +197,8 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
         calls
     }
 
-    /// Blocks until a member may have something to read. Returns `false` after `timeout`.
+    /// Blocks until a member may have something to read. Returns `false` after `timeout`, all of
+    /// which an empty set waits.
     ///
     /// # Errors
     ///

@@ -47,7 +47,8 @@ impl Registration {
     /// a checkpoint, pass its timestamp. A zero start means no catch-up.
     ///
     /// Take the snapshot and register under one hold of the lock that orders writes. The snapshot
-    /// may be dropped on a worker, so its `Drop` must not block.
+    /// may be dropped on a worker or inside `register`, so its `Drop` must not block or take
+    /// that lock.
     pub fn catch_up(
         mut self,
         start: Timestamp,
@@ -76,6 +77,29 @@ impl fmt::Debug for Registration {
 /// range applies writes, and they can't be made without that lock.
 ///
 /// Dropping it is [`stop`](Self::stop) with [`Error::Closed`].
+///
+/// ```
+/// # use turnwheel::kv::*;
+/// # use turnwheel::rangefeed::*;
+/// # let scheduler = turnwheel::Scheduler::builder().workers(1).build()?;
+/// # let hub = Hub::builder().build(&scheduler.handle(), SystemClock)?;
+/// # let span = Span::new("a", "z")?;
+/// # let mut feed = hub.range(span.clone(), Timestamp::ZERO).start(NoTransactions, NoTransactions)?;
+/// let mut subscription = feed.register(Registration::new(span))?;
+///
+/// // Under the range's lock: the ops of a write, and later a timestamp that closes it.
+/// let timestamp = Timestamp::from_wall(5);
+/// feed.ingest([Op::DeleteRange { span: Span::new("d", "f")?, timestamp }])?;
+/// feed.forward_closed(timestamp)?;
+///
+/// assert!(matches!(subscription.recv()?, Event::Checkpoint { .. }));
+/// assert!(matches!(subscription.recv()?, Event::DeleteRange { .. }));
+/// assert_eq!(subscription.recv()?.timestamp(), timestamp);
+///
+/// feed.stop(Error::Split);
+/// assert_eq!(subscription.recv(), Err(Error::Split));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Rangefeed {
     range: Arc<Range>,
     filter: Filter,

@@ -26,6 +26,27 @@ thread_local! {
 /// It yields catch-up events, one checkpoint, live events, and then an [`Error`] as its terminal
 /// status. What comes before the status never has a gap. Read it from a thread, or as a [`Stream`],
 /// which ends after the status. [`SubscriptionSet`](super::SubscriptionSet) reads many at once.
+///
+/// ```
+/// # use turnwheel::kv::*;
+/// # use turnwheel::rangefeed::*;
+/// # let scheduler = turnwheel::Scheduler::builder().workers(1).build()?;
+/// # let hub = Hub::builder().build(&scheduler.handle(), SystemClock)?;
+/// # let span = Span::new("a", "z")?;
+/// # let mut feed = hub.range(span.clone(), Timestamp::ZERO).start(NoTransactions, NoTransactions)?;
+/// let mut subscription = feed.register(Registration::new(span))?;
+/// # feed.stop(Error::Split);
+/// let mut resume_from = Timestamp::ZERO;
+/// let status = loop {
+///     match subscription.recv() {
+///         Ok(Event::Checkpoint { timestamp, .. }) => resume_from = resume_from.max(timestamp),
+///         Ok(change) => println!("{change:?}"),
+///         Err(status) => break status,
+///     }
+/// };
+/// assert_eq!(status.recovery(), Recovery::Recut);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Subscription {
     pub(super) range: Arc<Range>,
     pub(super) outbox: Arc<Outbox>,

@@ -2,9 +2,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use super::Error;
-use super::wait::{block_until_ready, lock, wake};
+use super::wait::{block_on, block_until_ready, lock, wake};
 use crate::Handle;
 
 #[derive(Default)]
@@ -43,6 +44,17 @@ impl SyncPoint {
         block_until_ready(self.scheduler.can_block(), |cx| {
             Pin::new(&mut self).poll(cx)
         })?
+    }
+
+    /// Blocks until the processor gets here. Returns `false` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<bool, Error> {
+        let can_block = self.scheduler.can_block();
+        let outcome = block_on(can_block, timeout, |cx| Pin::new(&mut *self).poll(cx))?;
+        Ok(outcome.transpose()?.is_some())
     }
 
     /// The outcome, if there is one yet.

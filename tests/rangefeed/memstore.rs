@@ -132,7 +132,7 @@ fn a_transaction_yields_its_last_writes_together_even_below_the_closed_timestamp
     for (key, value) in [("a", "1"), ("a", "2"), ("b", "1"), ("c", "1")] {
         txn.put(key, value).unwrap();
     }
-    txn.rollback("b");
+    txn.undo_write("b");
     txn.delete("c").unwrap();
     assert_eq!(
         (txn.get("a"), txn.get("b"), store.get("a")),
@@ -177,7 +177,7 @@ fn a_new_processor_counts_more_intents_than_fit_in_a_page() {
     let closed = store.close_now();
     let mut reader = live(&pool, &store, whole());
     for index in 1..600 {
-        txn.rollback(format!("k{index}"));
+        txn.undo_write(format!("k{index}"));
     }
     pool.run_until_idle();
     reader.read_all();

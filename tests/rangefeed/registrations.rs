@@ -212,7 +212,7 @@ fn the_filter_widens_at_once_and_narrows_after_a_departure() {
     let filter = rig.feed.filter();
     assert!(filter.needs_value(b"e") && filter.needs_previous(b"c"));
     assert!(!filter.needs_value(b"f") && !filter.needs_previous(b"b"));
-    assert!(filter.needs_values_in(&span("e", "x")) && !filter.needs_values_in(&span("f", "x")));
+    assert!(filter.needs_value_in(&span("e", "x")) && !filter.needs_value_in(&span("f", "x")));
     assert!(filter.needs_previous_in(&whole()) && !filter.needs_previous_in(&span("a", "c")));
 
     drop(diff);

@@ -110,6 +110,7 @@ impl Model {
                     self.txns.remove(txn);
                 }
             }
+            Step::Op(other) => panic!("the model does not know {other:?}"),
         }
         if self.initialised {
             let caps = self.txns.values().map(|(timestamp, _)| timestamp.prev());

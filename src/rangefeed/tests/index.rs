@@ -70,7 +70,7 @@ proptest! {
         let key = query.start();
         prop_assert_eq!(filter.needs_value(key), any(false, &|it| it.contains_key(key)));
         prop_assert_eq!(filter.needs_previous(key), any(true, &|it| it.contains_key(key)));
-        prop_assert_eq!(filter.needs_values_in(&query), any(false, &|it| it.overlaps(&query)));
+        prop_assert_eq!(filter.needs_value_in(&query), any(false, &|it| it.overlaps(&query)));
         prop_assert_eq!(filter.needs_previous_in(&query), any(true, &|it| it.overlaps(&query)));
     }
 }

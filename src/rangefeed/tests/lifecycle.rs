@@ -17,12 +17,12 @@ fn zero_limits_are_refused_by_name() {
             option: "queue_capacity"
         }
     );
-    let range = rig.hub.range(whole(), at(1)).memory_bytes(0);
+    let range = rig.hub.range(whole(), at(1)).range_bytes(0);
     let refusal = range.start(NoTransactions, NoTransactions);
     assert_eq!(
         refusal.unwrap_err(),
         Error::InvalidConfig {
-            option: "memory_bytes"
+            option: "range_bytes"
         }
     );
 }
@@ -145,10 +145,12 @@ fn stop_drains_and_shutdown_does_not() {
     let mut first = subscribe(&mut stopped, whole());
     let mut second = subscribe(&mut shut_down, whole());
     stopped.ingest([write("a", 1)]).unwrap();
-    let reached = stopped.sync();
+    let mut reached = stopped.sync();
+    assert_eq!(reached.wait_timeout(Duration::ZERO), Ok(false));
+    assert_eq!(reached.wait_timeout(WATCHDOG), Err(Error::WouldDeadlock));
     stopped.stop(Error::Split);
     rig.settle();
-    assert_eq!(reached.try_wait(), Some(Ok(())));
+    assert_eq!(reached.wait_timeout(WATCHDOG), Ok(true));
     assert_eq!(read(&mut first), "R0 a@1 Split");
 
     shut_down.ingest([write("a", 1)]).unwrap();

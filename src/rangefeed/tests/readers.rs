@@ -70,7 +70,7 @@ fn members_take_turns_and_leave_after_their_status() {
     }
     set.insert("replaced", subscribe(&mut feed, whole()));
     assert_eq!(feed.registrations(), 3);
-    assert!(set.remove(&"replaced") && !set.remove(&"replaced"));
+    assert!(set.remove("replaced") && !set.remove(&"replaced"));
     feed.ingest([write("a", 1)]).unwrap();
     feed.stop(Error::Merge);
     rig.settle();

@@ -144,7 +144,7 @@ impl<'a> Workload<'a> {
         let (txn, writes) = &mut self.open[index];
         if self.rng.u8(..8) == 0 {
             if let Some((key, _)) = writes.pop_first() {
-                txn.rollback(key);
+                txn.undo_write(key);
             }
             return Ok(());
         }
