@@ -1,8 +1,13 @@
-//! Durable writes, shared by the sink, the progress file and the registry.
+//! Durable and exclusive writes, shared by the sink, the progress file and the registry.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+
+#[cfg(unix)]
+use rustix::fs::{FlockOperation, flock};
+#[cfg(unix)]
+use rustix::io::Errno;
 
 /// Puts the path into an error's message.
 pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -22,4 +27,46 @@ pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
         File::open(parent.unwrap_or(Path::new(".")))?.sync_all()?;
     }
     Ok(())
+}
+
+/// A file that no other `ExclusiveFile` has open, in any process. Others may still read it.
+#[derive(Debug)]
+pub(super) struct ExclusiveFile(pub File);
+
+impl ExclusiveFile {
+    /// Opens or creates the file. The claim ends with this value or with its process.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        #[cfg(windows)]
+        {
+            const FILE_SHARE_READ: u32 = 1;
+            std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, FILE_SHARE_READ);
+        }
+        let file = options.read(true).write(true).create(true).open(path)?;
+        // Other errors mean that the file system has no locks, which is no reason to refuse it.
+        #[cfg(unix)]
+        if flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+            let message = "another changefeed is using it";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        }
+        Ok(Self(file))
+    }
+}
+
+impl Write for ExclusiveFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+#[cfg(unix)]
+impl Drop for ExclusiveFile {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being spawned holds a copy of the descriptor.
+        let _ = flock(&self.0, FlockOperation::Unlock);
+    }
 }

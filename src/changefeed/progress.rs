@@ -9,7 +9,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::files::{naming, sync_parent, write_synced};
+use super::files::{ExclusiveFile, naming, sync_parent, write_synced};
 use crate::kv::{Bytes, Timestamp};
 
 const MAGIC: &str = "turnwheel-changefeed-progress";
@@ -32,22 +32,52 @@ pub trait ProgressStore: Send + 'static {
     fn save(&mut self, progress: &[u8]) -> io::Result<()>;
 }
 
-/// Progress in a file, replaced by syncing `PATH.tmp` and renaming it. Only one feed at a time may
-/// use a path.
-#[derive(Clone, Debug)]
+impl<S: ProgressStore + ?Sized> ProgressStore for Box<S> {
+    fn load(&mut self) -> io::Result<Option<Vec<u8>>> {
+        (**self).load()
+    }
+
+    fn save(&mut self, progress: &[u8]) -> io::Result<()> {
+        (**self).save(progress)
+    }
+}
+
+/// Progress in a file, replaced by syncing `PATH.tmp` and renaming it.
+///
+/// From its first use until it is dropped, it holds a lock on the empty file `PATH.lock`, and a
+/// second feed on the same path is refused. A lock ends with its process, so a crash leaves nothing
+/// to clean up.
+#[derive(Debug)]
 pub struct ProgressFile {
     path: PathBuf,
+    lock: Option<ExclusiveFile>,
 }
 
 impl ProgressFile {
     /// Progress at `path`. The file need not exist, but its directory must.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into() }
+        let path = path.into();
+        Self { path, lock: None }
+    }
+
+    fn sibling(&self, suffix: &str) -> PathBuf {
+        let mut path = self.path.clone();
+        path.as_mut_os_string().push(suffix);
+        path
+    }
+
+    /// The lock has a file of its own, because each save replaces the other.
+    fn claim(&mut self) -> io::Result<()> {
+        if self.lock.is_none() {
+            self.lock = Some(ExclusiveFile::open(&self.sibling(".lock"))?);
+        }
+        Ok(())
     }
 }
 
 impl ProgressStore for ProgressFile {
     fn load(&mut self) -> io::Result<Option<Vec<u8>>> {
+        self.claim().map_err(naming(&self.path))?;
         match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read.map(Some).map_err(naming(&self.path)),
@@ -55,9 +85,9 @@ impl ProgressStore for ProgressFile {
     }
 
     fn save(&mut self, progress: &[u8]) -> io::Result<()> {
-        let mut draft = self.path.clone();
-        draft.as_mut_os_string().push(".tmp");
-        write_synced(&draft, progress)
+        let draft = self.sibling(".tmp");
+        self.claim()
+            .and_then(|()| write_synced(&draft, progress))
             .and_then(|()| fs::rename(&draft, &self.path))
             .and_then(|()| sync_parent(&self.path))
             .map_err(naming(&self.path))

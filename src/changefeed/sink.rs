@@ -8,7 +8,7 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Format;
-use super::files::{naming, sync_parent};
+use super::files::{ExclusiveFile, naming, sync_parent};
 use crate::kv::Timestamp;
 
 /// An encoded change to one row.
@@ -132,11 +132,12 @@ impl<W: Write + Send + 'static> Sink for WriterSink<W> {
 }
 
 /// The lines of a [`WriterSink`], appended to a file that is synced to disk at each flush.
-/// Give each feed a file of its own.
+///
+/// It keeps other sinks out of the file until it is dropped. Anyone may read.
 #[derive(Debug)]
 pub struct FileSink {
     path: PathBuf,
-    lines: WriterSink<File>,
+    lines: WriterSink<ExclusiveFile>,
 }
 
 impl FileSink {
@@ -145,7 +146,8 @@ impl FileSink {
     ///
     /// # Errors
     ///
-    /// If the file can't be opened for writing, or ends in something other than a sink's output.
+    /// If the file can't be opened for writing, is in use by another sink, or ends in something
+    /// other than a sink's output.
     pub fn open(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
         let file = open_at_line_end(&path).map_err(naming(&path))?;
@@ -154,12 +156,12 @@ impl FileSink {
     }
 }
 
-fn open_at_line_end(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    let mut file = options.read(true).write(true).create(true).open(path)?;
+fn open_at_line_end(path: &Path) -> io::Result<ExclusiveFile> {
+    let mut exclusive = ExclusiveFile::open(path)?;
+    let file = &mut exclusive.0;
     sync_parent(path)?;
     let length = file.metadata()?.len();
-    let whole_lines = length_of_whole_lines(&mut file, length)?;
+    let whole_lines = length_of_whole_lines(file, length)?;
     if whole_lines < length {
         let mut first = [0];
         file.seek(SeekFrom::Start(whole_lines))?;
@@ -172,7 +174,7 @@ fn open_at_line_end(path: &Path) -> io::Result<File> {
         file.set_len(whole_lines)?;
     }
     file.seek(SeekFrom::End(0))?;
-    Ok(file)
+    Ok(exclusive)
 }
 
 fn length_of_whole_lines(file: &mut File, mut end: u64) -> io::Result<u64> {
@@ -202,7 +204,7 @@ impl Sink for FileSink {
 
     fn flush(&mut self) -> io::Result<()> {
         let written = self.lines.flush();
-        let synced = written.and_then(|()| self.lines.writer.get_ref().sync_data());
+        let synced = written.and_then(|()| self.lines.writer.get_ref().0.sync_data());
         synced.map_err(naming(&self.path))
     }
 }

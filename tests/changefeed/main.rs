@@ -5,6 +5,7 @@
 #[cfg(feature = "avro")]
 mod avro;
 mod failures;
+mod files;
 mod lifecycle;
 mod log;
 mod memory;

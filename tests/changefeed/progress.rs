@@ -165,7 +165,7 @@ fn a_version_1_file_always_opens() {
             crate::log::saved_frontier(&fs::read(&path).unwrap()),
             closed
         );
-        assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+        assert!(!directory.path().join("progress.tmp").exists());
     }
 }
 
@@ -253,7 +253,15 @@ fn another_feeds_progress_is_refused() {
 fn a_progress_file_that_cannot_be_written_fails_before_any_row() {
     let (mut world, ..) = two_backfills();
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("missing/progress");
+    let missing = ProgressFile::new(directory.path().join("missing/progress"));
+    let builder = world.builder(&["foo"], Options::new()).progress(missing);
+    assert!(matches!(
+        builder.build(Log::new()),
+        Err(Error::ProgressStore(_))
+    ));
+
+    let path = directory.path().join("progress");
+    fs::create_dir(directory.path().join("progress.tmp")).unwrap();
     let log = Log::new();
     let builder = world
         .builder(&["foo"], Options::new())
