@@ -66,14 +66,14 @@ impl Builder {
         self
     }
 
-    /// Sets the waits between attempts to read from the source.
+    /// Sets the waits between attempts to read from the source, and their limits.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.backoff = backoff;
         self
     }
 
     /// Calls `hook` for each failure of the source that the feed retries by itself.
-    pub fn on_retry(mut self, hook: impl FnMut(&Span, &rangefeed::Error) + Send + 'static) -> Self {
+    pub fn on_retry(mut self, hook: impl FnMut(Span, rangefeed::Error) + Send + 'static) -> Self {
         self.on_retry = Box::new(hook);
         self
     }

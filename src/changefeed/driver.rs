@@ -69,7 +69,8 @@ impl Changefeed {
     /// # Errors
     ///
     /// Any [`Error`] ends the feed, and later polls return [`Error::AlreadyFailed`]. Failures of
-    /// the source that are not permanent are retried instead.
+    /// the source that are not permanent are retried instead, within the limits of the
+    /// [`backoff`](Builder::backoff).
     pub fn poll(&mut self, now: Instant, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         // A panic in the host's code leaves the feed failed, as a row may be half handled.
         let mut phase = std::mem::replace(&mut self.phase, Phase::Failed);

@@ -122,7 +122,7 @@ impl Options {
             schema_change_events: SchemaChangeEvents::default(),
             schema_change_policy: SchemaChangePolicy::default(),
             backfill_on_key_change: false,
-            scan_page_bytes: 512 << 10,
+            scan_page_bytes: crate::feed::DEFAULT_PAGE_BYTES,
             #[cfg(feature = "avro")]
             registry: None,
         }

@@ -17,7 +17,7 @@ use crate::rangefeed::{self, Event};
 /// How many events one table may handle in one round.
 const EVENTS_PER_ROUND: usize = 1024;
 
-pub(super) type RetryHook = Box<dyn FnMut(&Span, &rangefeed::Error) + Send>;
+pub(super) type RetryHook = Box<dyn FnMut(Span, rangefeed::Error) + Send>;
 
 /// How tables are read.
 pub(super) struct Input {
@@ -159,7 +159,7 @@ impl Reader {
         match scan.step(round.now) {
             Ok(ScanStep::Waiting) => return Ok(()),
             Ok(ScanStep::Done) => self.state = State::Closed,
-            Ok(ScanStep::Retry { span, cause }) => (round.input.on_retry)(&span, &cause),
+            Ok(ScanStep::Retry { span, cause }) => (round.input.on_retry)(span, cause),
             Ok(ScanStep::Page { span, rows }) => {
                 let backfill = at > self.frontier;
                 let old_table = (backfill && self.needs_previous(round.input))
@@ -181,7 +181,7 @@ impl Reader {
             }
             Err(error) => match &error {
                 feed::Error::Source { span, cause } if !error.is_permanent() => {
-                    (round.input.on_retry)(span, cause);
+                    (round.input.on_retry)(Span::clone(span), cause.clone());
                 }
                 _ => return Err(source_error(table, error)),
             },
@@ -234,7 +234,7 @@ impl Reader {
                     event.timestamp()
                 }
                 Item::Retry { span, cause } => {
-                    (round.input.on_retry)(span, cause);
+                    (round.input.on_retry)(span.clone(), cause.clone());
                     continue;
                 }
                 _ => continue,

@@ -1,17 +1,32 @@
 use std::time::{Duration, Instant};
 
 use super::Error;
+use crate::kv::Span;
+use crate::rangefeed::{self, Recovery};
 
 /// Longer than any real wait, and short enough to add to an [`Instant`] on every platform.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
-/// How long to wait between failed attempts: by default 50 ms, doubling to 2 s.
+/// How long to wait between failed attempts, and when to give up.
 ///
-/// Jitter shortens each wait by up to a quarter, so that feeds do not retry in step.
+/// By default the waits begin at 50 ms and double to 2 s. Jitter shortens each by up to a quarter,
+/// so that feeds do not retry in step.
+///
+/// ```
+/// use std::time::Duration;
+/// use turnwheel::feed::Backoff;
+///
+/// let impatient = Backoff::new(Duration::from_millis(10), Duration::from_millis(100))?
+///     .max_retries(Some(20))
+///     .max_restarts(Some(3));
+/// # Ok::<(), turnwheel::feed::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Backoff {
     initial: Duration,
     max: Duration,
+    max_retries: Option<u32>,
+    max_restarts: Option<u32>,
     seed: Option<u64>,
 }
 
@@ -20,6 +35,8 @@ impl Default for Backoff {
         Self {
             initial: Duration::from_millis(50),
             max: Duration::from_secs(2),
+            max_retries: None,
+            max_restarts: Some(64),
             seed: None,
         }
     }
@@ -38,8 +55,26 @@ impl Backoff {
         Ok(Self {
             initial,
             max,
-            seed: None,
+            ..Self::default()
         })
+    }
+
+    /// How often one stream or page is tried again after routine failures, such as a split or an
+    /// unavailable node, while it makes no progress. One more gives [`Error::GaveUp`]. The default
+    /// is `None`, which outlasts any outage.
+    #[must_use]
+    pub fn max_retries(mut self, limit: Option<u32>) -> Self {
+        self.max_retries = limit;
+        self
+    }
+
+    /// How often a feed starts over after unexpected failures ([`Recovery::Restart`]) while
+    /// neither its frontier nor its scan advances. One more gives [`Error::GaveUp`]. The default is
+    /// 64, so that a fault which never passes is reported. `None` sets no limit.
+    #[must_use]
+    pub fn max_restarts(mut self, limit: Option<u32>) -> Self {
+        self.max_restarts = limit;
+        self
     }
 
     /// Makes the jitter repeatable, for simulations.
@@ -64,6 +99,31 @@ impl Pacer {
             jitter: seeded.unwrap_or_default(),
             backoff,
         }
+    }
+
+    /// Adds a failure to `failures`, the count of its kind since the last progress.
+    ///
+    /// Fails if the failure is permanent, or one too many.
+    pub(super) fn count(
+        &self,
+        failures: &mut u32,
+        span: &Span,
+        cause: &rangefeed::Error,
+    ) -> Result<(), Error> {
+        let limit = match cause.recovery() {
+            Recovery::Reopen | Recovery::Reroute | Recovery::Recut => self.backoff.max_retries,
+            Recovery::Restart => self.backoff.max_restarts,
+            Recovery::Never => return Err(Error::reading(span.clone(), cause.clone())),
+        };
+        *failures = failures.saturating_add(1);
+        if limit.is_some_and(|limit| *failures > limit) {
+            return Err(Error::GaveUp {
+                span: Box::new(span.clone()),
+                failures: *failures,
+                cause: cause.clone(),
+            });
+        }
+        Ok(())
     }
 
     /// When a wait that begins `now` ends, if `earlier_waits` came before it. Always after `now`.

@@ -85,7 +85,7 @@ struct ItemCallbacks {
 }
 
 impl Callbacks {
-    /// The two callbacks that every feed needs. `on_error` gets the permanent error or the panic
+    /// The two callbacks that every feed needs. `on_error` gets the error or the panic
     /// that ends the feed, and is the last call.
     pub fn new(
         on_change: impl FnMut(Change) + Send + 'static,

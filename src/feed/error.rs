@@ -13,6 +13,19 @@ pub enum Error {
         /// The host's error.
         cause: rangefeed::Error,
     },
+    /// A read kept failing without progress, beyond a limit of the [`Backoff`](super::Backoff).
+    #[error("gave up reading {span} after {failures} failures without progress: {cause}")]
+    GaveUp {
+        /// What was being read.
+        span: Box<Span>,
+        /// How many attempts failed.
+        failures: u32,
+        /// The host's last error.
+        cause: rangefeed::Error,
+    },
+    /// A scan was needed, and the host does not implement [`Source::scan`](super::Source::scan).
+    #[error("a scan is needed, and the source does not implement `scan`")]
+    ScanUnsupported,
     /// A span to be added overlaps one that is watched.
     #[error("{span} is already watched")]
     AlreadyWatched {
@@ -59,7 +72,7 @@ impl Error {
         Self::Source { span, cause }
     }
 
-    /// Whether starting over from the frontier would fail in the same way.
+    /// Whether starting over from the frontier would fail in the same way, or has done too often.
     ///
     /// Of the host's errors, two are permanent: a start below the GC threshold, and rewritten
     /// history.

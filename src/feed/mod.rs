@@ -21,5 +21,7 @@ pub use client::{Builder, Client, Item};
 pub use error::Error;
 pub use frontier::Frontier;
 pub use running::Running;
+#[cfg(feature = "changefeed")]
+pub(crate) use scan::DEFAULT_PAGE_BYTES;
 pub use scan::{Scan, ScanStep};
 pub use source::{EventStream, Row, ScanPage, ScanRequest, Source, StreamRequest};

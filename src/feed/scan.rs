@@ -6,11 +6,31 @@ use super::{Backoff, Error, Frontier, Row, ScanRequest, Source};
 use crate::kv::{HostError, Span, Timestamp};
 use crate::rangefeed::{self, Recovery};
 
-pub(super) const DEFAULT_PAGE_BYTES: usize = 512 << 10;
+pub(crate) const DEFAULT_PAGE_BYTES: usize = 512 << 10;
 
 /// Reads the rows that are live in some spans at one timestamp, a page at a time, with retries.
 ///
 /// It keeps no rows, reads no clock and never sleeps.
+///
+/// ```
+/// # #[cfg(feature = "memstore")] {
+/// use std::time::Instant;
+/// use turnwheel::feed::{Scan, ScanStep};
+/// use turnwheel::kv::Span;
+/// use turnwheel::memstore::MemStore;
+///
+/// let scheduler = turnwheel::Scheduler::builder().workers(1).build()?;
+/// let store = MemStore::new(&scheduler.handle())?;
+/// let first = store.put("apple", "green")?;
+/// store.put("apple", "red")?;
+///
+/// let mut scan = Scan::new(store, [Span::new("a", "z")?], first);
+/// let ScanStep::Page { rows, .. } = scan.step(Instant::now())? else { unreachable!() };
+/// assert_eq!(rows[0].value, "green");
+/// assert_eq!(scan.step(Instant::now())?, ScanStep::Done);
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Scan {
     source: Box<dyn Source>,
     timestamp: Timestamp,
@@ -18,12 +38,15 @@ pub struct Scan {
     unread: Frontier,
     page_bytes: usize,
     pacer: Pacer,
-    failures: u32,
+    /// Routine and unexpected failures since the last page.
+    retries: u32,
+    restarts: u32,
     retry_at: Option<Instant>,
 }
 
 /// The outcome of [`Scan::step`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ScanStep {
     /// A part was read. If you save progress, save `span` **after** the rows.
     Page {
@@ -58,7 +81,8 @@ impl Scan {
             unread: spans.into_iter().map(|span| (span, timestamp)).collect(),
             page_bytes: DEFAULT_PAGE_BYTES,
             pacer: Pacer::new(Backoff::default()),
-            failures: 0,
+            retries: 0,
+            restarts: 0,
             retry_at: None,
         }
     }
@@ -71,7 +95,7 @@ impl Scan {
         self
     }
 
-    /// The waits between failed reads.
+    /// The waits between failed reads, and their limits.
     #[must_use]
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.pacer = Pacer::new(backoff);
@@ -93,7 +117,8 @@ impl Scan {
     /// # Errors
     ///
     /// [`Error::Source`] if the host fails in a way that is not routine, or returns a page that
-    /// does not match the request. Nothing is skipped: later steps try that page again.
+    /// does not match the request. [`Error::GaveUp`] and [`Error::ScanUnsupported`]. Nothing is
+    /// skipped: later steps try that page again.
     pub fn step(&mut self, now: Instant) -> Result<ScanStep, Error> {
         let Some(span) = self.unread.lagging_span() else {
             return Ok(ScanStep::Done);
@@ -104,18 +129,27 @@ impl Scan {
         let cause = match self.read(&span) {
             Ok((span, rows)) => {
                 self.unread.remove(&span);
-                (self.failures, self.retry_at) = (0, None);
+                (self.retries, self.restarts, self.retry_at) = (0, 0, None);
                 return Ok(ScanStep::Page { span, rows });
             }
             Err(cause) => cause,
         };
-        self.retry_at = Some(self.pacer.deadline(now, self.failures));
-        self.failures = self.failures.saturating_add(1);
-        match cause.recovery() {
-            Recovery::Reopen => {}
-            Recovery::Reroute | Recovery::Recut => self.source.refresh(&span),
-            Recovery::Restart | Recovery::Never => return Err(Error::reading(span, cause)),
+        if let rangefeed::Error::Host(host) = &cause
+            && host.get_ref().downcast_ref() == Some(&Error::ScanUnsupported)
+        {
+            return Err(Error::ScanUnsupported);
         }
+        let earlier_waits = self.retries.saturating_add(self.restarts);
+        self.retry_at = Some(self.pacer.deadline(now, earlier_waits));
+        let recovery = cause.recovery();
+        if !matches!(recovery, Recovery::Reopen | Recovery::Never) {
+            self.source.refresh(&span);
+        }
+        if recovery == Recovery::Restart {
+            self.pacer.count(&mut self.restarts, &span, &cause)?;
+            return Err(Error::reading(span, cause));
+        }
+        self.pacer.count(&mut self.retries, &span, &cause)?;
         Ok(ScanStep::Retry { span, cause })
     }
 

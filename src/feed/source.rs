@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_core::Stream;
 
-use crate::kv::{Bytes, Span, Timestamp};
+use crate::kv::{Bytes, HostError, Span, Timestamp};
 use crate::rangefeed::{Error, Event};
 
 /// One registration's events. A boxed [`Subscription`](crate::rangefeed::Subscription) is one.
@@ -53,11 +53,17 @@ pub trait Source: Send + Sync + 'static {
     /// The read must be repeatable: once it returns, nothing more may commit in the page at or
     /// below the timestamp. Such a write would be in neither the scan nor the stream after it.
     ///
+    /// Only initial scans and backfills call this. If it is left out, they fail at once with
+    /// [`ScanUnsupported`](super::Error::ScanUnsupported).
+    ///
     /// # Errors
     ///
     /// [`Error::BelowGcThreshold`] if the history is gone. [`Error::Overloaded`] asks for a later
     /// attempt, for example while an intent is in the way.
-    fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error>;
+    fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error> {
+        let _ = request;
+        Err(Error::Host(HostError::new(super::Error::ScanUnsupported)))
+    }
 }
 
 impl<S: Source + ?Sized> Source for Arc<S> {
@@ -126,6 +132,7 @@ impl ScanRequest {
 
 /// The answer of [`Source::scan`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ScanPage {
     /// Every live row from the span's start up to `resume`, in any order.
     pub rows: Vec<Row>,
@@ -133,8 +140,16 @@ pub struct ScanPage {
     pub resume: Option<Bytes>,
 }
 
+impl ScanPage {
+    /// A page from its parts.
+    pub fn new(rows: Vec<Row>, resume: Option<Bytes>) -> Self {
+        Self { rows, resume }
+    }
+}
+
 /// A live row.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Row {
     /// The key.
     pub key: Bytes,
@@ -142,4 +157,15 @@ pub struct Row {
     pub value: Bytes,
     /// When this version was written.
     pub timestamp: Timestamp,
+}
+
+impl Row {
+    /// A row from its parts.
+    pub fn new(key: impl Into<Bytes>, value: impl Into<Bytes>, timestamp: Timestamp) -> Self {
+        Self {
+            key: key.into(),
+            value: value.into(),
+            timestamp,
+        }
+    }
 }

@@ -34,15 +34,10 @@ impl Source for MemStore {
     fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error> {
         let page = MemStore::scan(self, &request.span, request.timestamp, request.max_bytes);
         let page = page.map_err(feed_error)?;
-        let rows = page.rows.into_iter().map(|row| Row {
-            key: row.key,
-            value: row.value,
-            timestamp: row.timestamp,
-        });
-        Ok(ScanPage {
-            rows: rows.collect(),
-            resume: page.rest.map(|rest| rest.start().clone()),
-        })
+        let rows = page.rows.into_iter();
+        let rows = rows.map(|row| Row::new(row.key, row.value, row.timestamp));
+        let resume = page.rest.map(|rest| rest.start().clone());
+        Ok(ScanPage::new(rows.collect(), resume))
     }
 }
 

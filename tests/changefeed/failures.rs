@@ -162,7 +162,7 @@ fn passing_faults_are_reported_and_retried() {
     world.host.probe().scan_faults.extend(faults.clone());
     let (log, (report, reports)) = (Log::new(), mpsc::channel());
     let builder = world.builder(&["foo"], Options::new());
-    let builder = builder.on_retry(move |_, cause| report.send(cause.clone()).unwrap());
+    let builder = builder.on_retry(move |_, cause| report.send(cause).unwrap());
     let mut feed = Feed::new(builder.build(log.clone()).unwrap());
     world.catch_up(&mut feed);
     faults.push(rangefeed::Error::Panicked);
@@ -173,6 +173,17 @@ fn passing_faults_are_reported_and_retried() {
     world.catch_up(&mut feed);
     assert_eq!(stamps(&log), [(1, start), (2, later)]);
     assert_eq!(reports.try_iter().collect::<Vec<_>>(), faults);
+}
+
+#[test]
+fn a_fault_that_never_passes_ends_the_feed() {
+    let mut world = World::new(&["foo"]);
+    let fault = rangefeed::Error::Host(HostError::new("a bad disk"));
+    world.host.probe().scan_faults = vec![fault; 1000].into();
+    let mut feed = world.feed(&["foo"], Options::new(), &Log::new());
+    let error = world.finish(&mut feed).unwrap_err().to_string();
+    let expected = "after 65 failures without progress: the host failed: a bad disk";
+    assert!(error.ends_with(expected), "{error}");
 }
 
 #[test]

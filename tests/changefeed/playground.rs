@@ -70,7 +70,16 @@ fn a_bad_command_names_its_line_and_the_rest_still_run() {
         (r#"{"insert": "foo"}"#, "no command; use one of create,"),
         (r#"{"put": "foo"}"#, r#""row" is missing"#),
         (r#"{"put": "bar", "row": {}}"#, r#"no table "bar""#),
-        (r#"{"put": "foo", "row": {}}"#, "needs a value"),
+        (r#"{"put": "foo", "row": {}}"#, "can't be null or dropped"),
+        (
+            r#"{"drop_column": "foo", "name": "a"}"#,
+            "can't be null or dropped",
+        ),
+        // A logical tick ahead of the clock, which stands still while the feed catches up.
+        (
+            r#"{"watch": ["foo"], "cursor": "5.1", "initial_scan": "yes"}"#,
+            "gave up",
+        ),
         (r#"{"put": "foo", "row": {"z": 1}}"#, r#"no column "z""#),
         (
             r#"{"put": "foo", "row": {"a": 1.5}}"#,

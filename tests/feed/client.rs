@@ -135,6 +135,17 @@ fn only_a_covering_checkpoint_raises_the_resume_timestamp() {
 }
 
 #[test]
+fn a_stream_never_reopens_below_the_frontier() {
+    let script = Script::new("");
+    let (mut client, now) = opened(&script, script.client("az"));
+    script.send("az", checkpoint("am", 5));
+    script.send("az", checkpoint("mz", 8));
+    script.fail("az", Error::SlowConsumer);
+    assert!(drain(&mut client, now).contains(&Item::Frontier(ts(5))));
+    assert_eq!(script.opened(), [(span("az"), 5)]);
+}
+
+#[test]
 fn events_are_narrowed_to_the_piece() {
     let script = Script::new("");
     let (mut client, now) = opened(&script, script.client("cm"));

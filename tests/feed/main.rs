@@ -11,6 +11,7 @@ mod support;
 
 mod callbacks;
 mod client;
+mod limits;
 mod scan;
 mod scenarios;
 mod simulation;

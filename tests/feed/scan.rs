@@ -10,17 +10,12 @@ use crate::pool::Pool;
 use crate::support::{Rig, Script, drain, span, ts};
 
 fn rows(keys: &[&'static str]) -> Vec<Row> {
-    let row = |key: &&'static str| Row {
-        key: Bytes::from(*key),
-        value: "v".into(),
-        timestamp: ts(3),
-    };
+    let row = |key: &&'static str| Row::new(*key, "v", ts(3));
     keys.iter().map(row).collect()
 }
 
 fn page(keys: &[&'static str], resume: Option<&'static str>) -> Result<ScanPage, Error> {
-    let (rows, resume) = (rows(keys), resume.map(Bytes::from));
-    Ok(ScanPage { rows, resume })
+    Ok(ScanPage::new(rows(keys), resume.map(Bytes::from)))
 }
 
 fn read(edges: &str, keys: &[&'static str]) -> Result<ScanStep, feed::Error> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use turnwheel::feed::{EventStream, ScanPage, ScanRequest, Source, StreamRequest};
+use turnwheel::feed::{EventStream, Source, StreamRequest};
 use turnwheel::kv::{
     Clock, HostError, NoTransactions, Op, RangeDeletion, Snapshot, Span, SystemClock, Timestamp,
     Value, Version,
@@ -159,10 +159,6 @@ impl Source for Feeds {
             registered.await.unwrap_or(Err(Error::Unavailable))
         };
         Ok(Box::pin(subscription.try_flatten_stream()))
-    }
-
-    fn scan(&self, _: &ScanRequest) -> Result<ScanPage, Error> {
-        Err(Error::Host(HostError::new("the node has no initial scans")))
     }
 }
 

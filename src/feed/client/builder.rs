@@ -82,14 +82,15 @@ impl Builder {
         self
     }
 
-    /// The waits between failed attempts.
+    /// The waits between failed attempts, and their limits.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.backoff = backoff;
         self
     }
 
     /// After a failure that is not [permanent](Error::is_permanent), starts everything over from
-    /// the frontier instead of returning the error. Off by default.
+    /// the frontier instead of returning the error, up to [`Backoff::max_restarts`] times in a
+    /// row. Off by default.
     pub fn restart_on_failure(mut self, restart: bool) -> Self {
         self.restart_on_failure = restart;
         self
@@ -148,7 +149,6 @@ impl Builder {
             start,
             risen_from: None,
             restart_on_failure: self.restart_on_failure,
-            restarts: 0,
             failure: None,
         })
     }

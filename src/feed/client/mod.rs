@@ -64,8 +64,6 @@ pub struct Client {
     /// The minimum before a rise that has yet to be announced.
     risen_from: Option<Timestamp>,
     restart_on_failure: bool,
-    /// Restarts since the minimum last rose.
-    restarts: u32,
     failure: Option<Error>,
 }
 
@@ -118,8 +116,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// [`Error::Source`] if the feed has failed. All its streams are then closed, and every later
-    /// call returns the same error.
+    /// [`Error::Source`], [`Error::GaveUp`] or [`Error::ScanUnsupported`] if the feed has failed.
+    /// All its streams are then closed, and every later call returns the same error.
     pub fn poll_recv(&mut self, now: Instant, cx: &mut Context<'_>) -> Poll<Result<Item, Error>> {
         if let Some(failure) = &self.failure {
             return Poll::Ready(Err(failure.clone()));
@@ -131,14 +129,14 @@ impl Client {
         }
         let polled = match &mut self.scan {
             Some(scan) => scan.poll(now),
-            None => self.streams.poll(now, cx),
+            None => self.streams.poll(&self.frontier, now, cx),
         };
         polled.map(|outcome| match outcome {
             Ok(item) => {
                 self.observe(&item);
                 Ok(item)
             }
-            Err(error) => self.restart_or_fail(error, now),
+            Err(error) => self.restart(error, now).inspect_err(|it| self.fail(it)),
         })
     }
 
@@ -215,7 +213,7 @@ impl Client {
                 let before = self.frontier.timestamp();
                 if self.frontier.forward(span, *timestamp) {
                     self.risen_from = Some(before);
-                    self.restarts = 0;
+                    self.streams.forget_restarts();
                 }
             }
             Item::ScanDone => self.scan = None,
@@ -223,25 +221,24 @@ impl Client {
         }
     }
 
-    fn restart_or_fail(&mut self, error: Error, now: Instant) -> Result<Item, Error> {
+    fn restart(&mut self, error: Error, now: Instant) -> Result<Item, Error> {
         let may_restart = self.restart_on_failure && !error.is_permanent();
         match error {
             Error::Source { span, cause } if may_restart => {
-                self.streams.source().refresh(&span);
                 // A scan backs off by itself, and keeps its place.
                 if self.scan.is_none() {
-                    self.streams.restart(&self.frontier, now, self.restarts);
-                    self.restarts = self.restarts.saturating_add(1);
+                    self.streams.restart(&self.frontier, now, &span, &cause)?;
                 }
                 Ok(Item::Retry { span: *span, cause })
             }
-            error => {
-                self.streams.close();
-                self.scan = None;
-                self.failure = Some(error.clone());
-                Err(error)
-            }
+            error => Err(error),
         }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.streams.close();
+        self.scan = None;
+        self.failure = Some(error.clone());
     }
 }
 

@@ -11,7 +11,7 @@ use crate::kv::{Bytes, Span, Timestamp};
 #[derive(Clone)]
 pub(super) struct Piece {
     pub(super) span: Span,
-    /// Where the next stream starts. Only checkpoints that cover `span` raise it.
+    /// Where the next stream starts. Checkpoints that cover `span` raise it, and values never do.
     pub(super) resume: Timestamp,
     /// Whether `span` is believed to lie in one range.
     pub(super) is_cut: bool,

@@ -31,6 +31,8 @@ pub(super) struct Streams {
     pieces: Pieces,
     ready: ReadySet,
     events_this_turn: u32,
+    /// Restarts since the frontier last rose.
+    restarts: u32,
 }
 
 impl Streams {
@@ -42,6 +44,7 @@ impl Streams {
             pieces: Pieces::default(),
             ready: ReadySet::default(),
             events_this_turn: 0,
+            restarts: 0,
         }
     }
 
@@ -62,13 +65,27 @@ impl Streams {
         self.pieces = Pieces::default();
     }
 
-    /// Closes every stream, and opens `frontier`'s entries after a wait.
-    pub(super) fn restart(&mut self, frontier: &Frontier, now: Instant, earlier_restarts: u32) {
+    /// Closes every stream because reading `span` failed, and opens `frontier`'s entries after a
+    /// wait. Fails if that has happened too often.
+    pub(super) fn restart(
+        &mut self,
+        frontier: &Frontier,
+        now: Instant,
+        span: &Span,
+        cause: &rangefeed::Error,
+    ) -> Result<(), Error> {
         self.close();
-        let due = self.pacer.deadline(now, earlier_restarts);
+        self.source.refresh(span);
+        let due = self.pacer.deadline(now, self.restarts);
+        self.pacer.count(&mut self.restarts, span, cause)?;
         for (span, start) in frontier.entries() {
             self.pieces.insert(uncut(span, start), State::Delayed(due));
         }
+        Ok(())
+    }
+
+    pub(super) fn forget_restarts(&mut self) {
+        self.restarts = 0;
     }
 
     pub(super) fn retry_at(&self) -> Option<Instant> {
@@ -76,9 +93,16 @@ impl Streams {
     }
 
     /// After an error a piece is missing, so the caller must restart or close.
-    pub(super) fn poll(&mut self, now: Instant, cx: &Context<'_>) -> Poll<Result<Item, Error>> {
+    pub(super) fn poll(
+        &mut self,
+        frontier: &Frontier,
+        now: Instant,
+        cx: &Context<'_>,
+    ) -> Poll<Result<Item, Error>> {
         let limit = self.options.catch_up_streams;
-        while let Some(piece) = self.pieces.take_next_to_open(now, limit) {
+        while let Some(mut piece) = self.pieces.take_next_to_open(now, limit) {
+            // Checkpoints of a piece's parts raise the frontier too, and nothing may come below it.
+            piece.resume = piece.resume.max(frontier.timestamp());
             let begun = if piece.is_cut {
                 self.open(&piece)
             } else {
@@ -187,7 +211,7 @@ impl Streams {
             None => State::Waiting,
             Some(earlier_waits) => State::Delayed(self.pacer.deadline(now, earlier_waits)),
         };
-        piece.failures = piece.failures.saturating_add(1);
+        self.pacer.count(&mut piece.failures, &span, &cause)?;
         self.pieces.insert(piece, state);
         Ok(Item::Retry { span, cause })
     }

@@ -25,7 +25,7 @@ pub enum TableError {
         column: String,
     },
     /// A column of the primary key would be null or dropped.
-    #[error("column {column:?} is in the primary key of table {table:?}, so it needs a value")]
+    #[error("column {column:?} is in the primary key of {table:?}, so it can't be null or dropped")]
     KeyColumn {
         /// The table's name.
         table: String,
