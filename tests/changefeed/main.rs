@@ -12,6 +12,8 @@ mod memory;
 mod messages;
 mod progress;
 mod schema_changes;
+#[path = "../feed/support/seeds.rs"]
+mod seeds;
 mod simulation;
 mod tables;
 mod targets;

@@ -3,7 +3,6 @@
 //! `TURNWHEEL_SEEDS` sets how many seeds run, and `TURNWHEEL_FIRST_SEED` the first.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use turnwheel::memstore::{self, Cleanup, TableBatch, TableError, TableTxn};
 use turnwheel::rangefeed::{self, Hub};
 
 use crate::log::{Entry, Log};
+use crate::seeds::for_each_seed;
 use crate::validators::{Truth, validate};
 use crate::world::{Feed, World};
 
@@ -393,27 +393,10 @@ impl<'a> Simulation<'a> {
     }
 }
 
-fn setting(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(
-        text.parse()
-            .unwrap_or_else(|_| panic!("{name} is not a number: {text:?}")),
-    )
-}
-
 #[test]
 fn the_validators_hold_in_random_histories() {
-    let first = setting("TURNWHEEL_FIRST_SEED").unwrap_or(0);
-    let count = setting("TURNWHEEL_SEEDS").unwrap_or(100);
     let mut coverage = Coverage::new();
-    for seed in first..first.saturating_add(count) {
-        let run = AssertUnwindSafe(|| Simulation::new(seed, &mut coverage).run());
-        let passed = catch_unwind(run).is_ok();
-        assert!(
-            passed,
-            "repeat with TURNWHEEL_FIRST_SEED={seed} TURNWHEEL_SEEDS=1"
-        );
-    }
+    let count = for_each_seed(100, |seed| _ = Simulation::new(seed, &mut coverage).run());
     println!("{coverage:?}");
     assert!(
         count < 50 || coverage.len() == 9,

@@ -8,24 +8,15 @@ mod watch;
 mod world;
 
 use std::collections::BTreeMap;
-use std::panic;
 
 use turnwheel::feed::Builder;
 use turnwheel::kv::{Bytes, Timestamp};
 
-use crate::support::{Follower, span};
+use crate::support::{Follower, for_each_seed, span};
 use world::World;
 
 const ACTIONS: usize = 500;
-
-fn for_each_seed(run: impl Fn(u64) + panic::RefUnwindSafe) {
-    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().expect(name));
-    let first: u64 = setting("TURNWHEEL_FIRST_SEED", 0);
-    for seed in (first..).take(setting("TURNWHEEL_SEEDS", 200) as usize) {
-        let outcome = panic::catch_unwind(|| run(seed));
-        assert!(outcome.is_ok(), "TURNWHEEL_FIRST_SEED={seed} fails");
-    }
-}
+const SEEDS: u64 = 200;
 
 struct Consumer {
     follower: Follower,
@@ -116,7 +107,9 @@ fn simulate(seed: u64) -> Vec<Vec<(Bytes, Timestamp)>> {
 
 #[test]
 fn clients_lose_nothing_and_converge() {
-    for_each_seed(|seed| assert!(simulate(seed).iter().any(|seen| !seen.is_empty())));
+    for_each_seed(SEEDS, |seed| {
+        assert!(simulate(seed).iter().any(|seen| !seen.is_empty()))
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use turnwheel::kv::{Bytes, Timestamp};
 use turnwheel::watcher::{BoxError, Update, Watcher};
 
-use super::{ACTIONS, World, for_each_seed};
+use super::{ACTIONS, SEEDS, World, for_each_seed};
 use crate::support::span;
 
 #[derive(Debug, PartialEq)]
@@ -72,5 +72,5 @@ fn simulate(seed: u64) {
 
 #[test]
 fn batches_match_the_history() {
-    for_each_seed(simulate);
+    for_each_seed(SEEDS, simulate);
 }

@@ -3,6 +3,7 @@
 mod follower;
 mod rig;
 mod script;
+mod seeds;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Wake;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use follower::Follower;
 pub use rig::Rig;
 pub use script::Script;
+pub use seeds::for_each_seed;
 use turnwheel::feed::{Client, Item};
 use turnwheel::kv::{Bytes, Span, Timestamp};
 use turnwheel::rangefeed::Event;
