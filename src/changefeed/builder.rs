@@ -82,7 +82,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// Those of [`Options::validate`]; [`Error::InvalidOption`] for bad targets; and
+    /// Those of [`Options::validate`]; [`Error::InvalidConfig`] for bad targets; and
     /// [`Error::ProgressStore`], [`Error::ProgressDamaged`], [`Error::ProgressVersion`] or
     /// [`Error::ProgressMismatch`] if the feed can't resume.
     pub fn build(mut self, sink: impl Sink) -> Result<Changefeed, Error> {
@@ -122,7 +122,7 @@ impl Builder {
     fn first_start(&self) -> Result<Timestamp, Error> {
         let start = self.options.cursor.unwrap_or_else(|| self.source.now());
         if start.is_zero() {
-            return Err(Error::InvalidOption {
+            return Err(Error::InvalidConfig {
                 option: "cursor",
                 reason: "there is none, and the source's clock reads zero".into(),
             });
@@ -279,7 +279,7 @@ impl Launch {
 
 fn invalid_targets(reason: String) -> Error {
     let option = "targets";
-    Error::InvalidOption { option, reason }
+    Error::InvalidConfig { option, reason }
 }
 
 fn watched_twice(table: &str) -> Error {

@@ -11,6 +11,37 @@ use crate::kv::{HostError, Timestamp};
 /// covers. Until the host can promise that, it returns [`Poll::Pending`] and wakes the context's
 /// waker when it can; the feed holds back its rows and checkpoints meanwhile. A feed may abandon a
 /// pending question and ask another. An error ends the feed.
+///
+/// ```
+/// use std::task::{Context, Poll};
+/// use turnwheel::changefeed::{Catalog, History, TableId, TableVersion};
+/// use turnwheel::kv::{HostError, Timestamp};
+///
+/// /// Tables whose schemas never change.
+/// struct Fixed(Vec<TableVersion>);
+///
+/// impl Catalog for Fixed {
+///     fn poll_table(
+///         &self,
+///         _: &mut Context<'_>,
+///         name: &str,
+///         at: Timestamp,
+///     ) -> Poll<Result<Option<TableVersion>, HostError>> {
+///         let found = self.0.iter().find(|table| table.name() == name && table.since() <= at);
+///         Poll::Ready(Ok(found.cloned()))
+///     }
+///
+///     fn poll_history(
+///         &self,
+///         _: &mut Context<'_>,
+///         _tables: &[TableId],
+///         _after: Timestamp,
+///         _through: Timestamp,
+///     ) -> Poll<Result<History, HostError>> {
+///         Poll::Ready(Ok(History::new(Vec::new(), Timestamp::MAX)))
+///     }
+/// }
+/// ```
 pub trait Catalog: Send + 'static {
     /// The version in force at `at` of the table that then had this name, if there was one.
     fn poll_table(
@@ -57,6 +88,36 @@ impl History {
 }
 
 /// Turns the host's keys and values into rows. One key of a primary index holds one whole row.
+///
+/// ```
+/// use turnwheel::changefeed::{Datum, RowDecoder, TableVersion};
+/// use turnwheel::kv::HostError;
+///
+/// /// Rows of two string columns: the key after the index's prefix, and the value.
+/// struct Pairs;
+///
+/// fn text(bytes: &[u8]) -> Result<Datum, HostError> {
+///     Ok(str::from_utf8(bytes).map_err(HostError::new)?.into())
+/// }
+///
+/// impl RowDecoder for Pairs {
+///     fn decode_key(&self, table: &TableVersion, key: &[u8]) -> Result<Vec<Datum>, HostError> {
+///         let name = key.get(table.span().start().len()..);
+///         Ok(vec![text(name.ok_or_else(|| HostError::new("the key is too short"))?)?])
+///     }
+///
+///     fn decode_row(
+///         &self,
+///         table: &TableVersion,
+///         key: &[u8],
+///         value: &[u8],
+///     ) -> Result<Vec<Datum>, HostError> {
+///         let mut row = self.decode_key(table, key)?;
+///         row.push(text(value)?);
+///         Ok(row)
+///     }
+/// }
+/// ```
 pub trait RowDecoder: Send + 'static {
     /// The primary key of a row, in the order of [`TableVersion::key_columns`].
     ///

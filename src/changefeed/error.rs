@@ -19,7 +19,7 @@ pub enum Error {
     },
     /// An option or a target has a value that makes no sense.
     #[error("invalid {option}: {reason}")]
-    InvalidOption {
+    InvalidConfig {
         /// The option's name.
         option: &'static str,
         /// What is wrong with it.
@@ -85,7 +85,7 @@ pub enum Error {
     },
     /// A range deletion hit a watched table. It names no rows, so it can't become messages.
     #[error("a range deletion of {span} at {at} hit table {table:?}")]
-    RangeDeletion {
+    DeleteRange {
         /// The table's name.
         table: String,
         /// The deleted keys.
@@ -103,9 +103,9 @@ pub enum Error {
         /// What the source had resolved.
         resolved: Timestamp,
     },
-    /// A rangefeed or a scan failed for good.
+    /// A rangefeed or a scan failed for good, or too often.
     #[error("reading table {table:?} failed: {cause}")]
-    Source {
+    Feed {
         /// The table's name.
         table: String,
         /// The failure.

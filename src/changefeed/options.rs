@@ -221,7 +221,7 @@ impl Options {
     /// # Errors
     ///
     /// [`Error::IncompatibleOptions`] names a pair that exclude each other, and
-    /// [`Error::InvalidOption`] one with an impossible value.
+    /// [`Error::InvalidConfig`] one with an impossible value.
     pub fn validate(&self) -> Result<(), Error> {
         let Fields { envelope, .. } = self.fields;
         let row = ("envelope=row", envelope == Envelope::Row);
@@ -252,7 +252,7 @@ impl Options {
             }
         }
         if self.scan_page_bytes == 0 {
-            return Err(Error::InvalidOption {
+            return Err(Error::InvalidConfig {
                 option: "scan_page_bytes",
                 reason: "it is zero".into(),
             });
@@ -262,7 +262,7 @@ impl Options {
 
     pub(super) fn check_end_time(&self, start: Timestamp) -> Result<(), Error> {
         match self.end_time {
-            Some(end) if end <= start => Err(Error::InvalidOption {
+            Some(end) if end <= start => Err(Error::InvalidConfig {
                 option: "end_time",
                 reason: format!("{end} is not above the start, {start}"),
             }),

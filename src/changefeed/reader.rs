@@ -183,7 +183,7 @@ impl Reader {
                 feed::Error::Source { span, cause } if !error.is_permanent() => {
                     (round.input.on_retry)(Span::clone(span), cause.clone());
                 }
-                _ => return Err(source_error(table, error)),
+                _ => return Err(feed_error(table, error)),
             },
         }
         round.again = true;
@@ -204,7 +204,7 @@ impl Reader {
             .restart_on_failure(true)
             .backoff(round.input.backoff.clone())
             .build();
-        let client = Box::new(client.map_err(|error| source_error(table, error))?);
+        let client = Box::new(client.map_err(|error| feed_error(table, error))?);
         self.state = State::Live { client, held: None };
         round.again = true;
         Ok(())
@@ -224,7 +224,7 @@ impl Reader {
                 None => match client.poll_recv(round.now, round.cx) {
                     Poll::Pending => return Ok(()),
                     Poll::Ready(item) => item.map_err(|error| {
-                        source_error(round.timeline.version(self.table, self.frontier), error)
+                        feed_error(round.timeline.version(self.table, self.frontier), error)
                     })?,
                 },
             };
@@ -259,7 +259,7 @@ impl Reader {
         let version = round.timeline.version(self.table, at);
         let table = || version.name().to_owned();
         match event {
-            Event::DeleteRange { span, .. } => Err(Error::RangeDeletion {
+            Event::DeleteRange { span, .. } => Err(Error::DeleteRange {
                 table: table(),
                 span,
                 at,
@@ -290,7 +290,7 @@ impl Reader {
     }
 }
 
-fn source_error(table: &TableVersion, cause: feed::Error) -> Error {
+fn feed_error(table: &TableVersion, cause: feed::Error) -> Error {
     let table = table.name().to_owned();
-    Error::Source { table, cause }
+    Error::Feed { table, cause }
 }

@@ -44,6 +44,29 @@ pub struct ResolvedMessage<'a> {
 /// A sink has one or more *partitions*, each an ordered output. Its methods are called by whoever
 /// polls the feed, and may block. After an error the feed ends and calls the sink no more, so do
 /// any retrying inside.
+///
+/// ```
+/// use std::io;
+/// use turnwheel::changefeed::{ResolvedMessage, RowMessage, Sink};
+///
+/// /// Spreads rows over other sinks by key.
+/// struct Partitioned<const N: usize>([Box<dyn Sink>; N]);
+///
+/// impl<const N: usize> Sink for Partitioned<N> {
+///     fn emit_row(&mut self, message: RowMessage<'_>) -> io::Result<()> {
+///         let sum: usize = message.key.iter().map(|&byte| usize::from(byte)).sum();
+///         self.0[sum % N].emit_row(message)
+///     }
+///
+///     fn emit_resolved(&mut self, message: ResolvedMessage<'_>) -> io::Result<()> {
+///         self.0.iter_mut().try_for_each(|sink| sink.emit_resolved(message))
+///     }
+///
+///     fn flush(&mut self) -> io::Result<()> {
+///         self.0.iter_mut().try_for_each(Sink::flush)
+///     }
+/// }
+/// ```
 pub trait Sink: Send + 'static {
     /// Appends a row to a partition. Equal topics and keys must go to the same one.
     ///

@@ -70,7 +70,7 @@ impl Target {
         if index < count {
             return Ok(());
         }
-        Err(Error::InvalidOption {
+        Err(Error::InvalidConfig {
             option: "shard",
             reason: format!("index {index} is not below the count, {count}"),
         })

@@ -68,22 +68,22 @@ impl<U: Update> Builder<U> {
     /// [`Error::InvalidConfig`] if there is no feed, a feed has no span, or the start or the
     /// capacity is zero. [`Error::Feed`] if a feed's options are wrong.
     pub fn build(self) -> Result<Watcher<U>, Error> {
-        let refuse = |reason| Err(Error::InvalidConfig { reason });
+        let refuse = |option, reason| Err(Error::InvalidConfig { option, reason });
         if self.start.is_zero() {
-            return refuse("its start timestamp is zero");
+            return refuse("start", "it is zero");
         }
         if self.capacity == 0 {
-            return refuse("its capacity is zero");
+            return refuse("capacity", "it is zero");
         }
         if self.feeds.is_empty() {
-            return refuse("it has no feed");
+            return refuse("feeds", "the watcher has no feed");
         }
         let mut feeds = Vec::new();
         for (feed, decode) in self.feeds {
             let feed = feed.start(self.start).initial_scan(false);
             let client = feed.deliver_ssts(false).restart_on_failure(true).build()?;
             if client.frontier().is_empty() {
-                return refuse("a feed has no span");
+                return refuse("feeds", "a feed has no span");
             }
             feeds.push((client, decode));
         }

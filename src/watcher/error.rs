@@ -5,7 +5,7 @@ use crate::kv::{Bytes, HostError, Span, Timestamp};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A feed failed for good, or the watcher's thread did.
+    /// A feed failed for good or too often, or the watcher's thread failed.
     #[error(transparent)]
     Feed(#[from] feed::Error),
     /// A row could not be decoded.
@@ -48,10 +48,12 @@ pub enum Error {
         /// The handler's error.
         cause: HostError,
     },
-    /// The watcher was set up wrongly.
-    #[error("the watcher is set up wrongly: {reason}")]
+    /// An option has a value that makes no sense.
+    #[error("invalid {option}: {reason}")]
     InvalidConfig {
-        /// What is wrong.
+        /// The option's name.
+        option: &'static str,
+        /// What is wrong with it.
         reason: &'static str,
     },
 }

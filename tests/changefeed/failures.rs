@@ -145,7 +145,7 @@ fn a_start_below_the_gc_threshold_is_permanent_in_a_scan_and_in_a_stream() {
         let mut feed = world.feed(&["foo"], options, &Log::new());
         let error = world.finish(&mut feed).unwrap_err();
         assert!(
-            matches!(&error, Error::Source { cause, .. } if cause.is_permanent()),
+            matches!(&error, Error::Feed { cause, .. } if cause.is_permanent()),
             "{error}"
         );
     }

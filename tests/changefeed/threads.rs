@@ -137,6 +137,6 @@ fn run_returns_a_permanent_error() {
             .watch("foo")
             .options(Options::new().cursor(start));
         let outcome = builder.build(Log::new()).unwrap().run();
-        assert!(matches!(outcome, Err(Error::Source { .. })), "{outcome:?}");
+        assert!(matches!(outcome, Err(Error::Feed { .. })), "{outcome:?}");
     });
 }
