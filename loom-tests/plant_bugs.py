@@ -37,7 +37,7 @@ BUGS = [
         "a relaxed post",
         "post::flag_already_set",
         "ready/state.rs",
-        "(word, next, Ordering::AcqRel,",
+        "(word, next, Ordering::SeqCst,",
         "(word, next, Ordering::Acquire,",
     ),
     Bug(
@@ -114,6 +114,27 @@ BUGS = [
         "ready/state.rs",
         "Self(RECHECK);",
         "Self(0);",
+    ),
+    Bug(
+        "a visit without its fence",
+        "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
+        "ready/visit.rs",
+        "fence(Ordering::SeqCst);\n        let state",
+        "let state",
+    ),
+    Bug(
+        "a turn that ignores a visit",
+        "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
+        "ready/visit.rs",
+        "visits.visiting.load(Ordering::SeqCst) != turn.index()",
+        "true",
+    ),
+    Bug(
+        "a turn deferred without a second look",
+        "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
+        "ready/visit.rs",
+        "visits.visiting.load(Ordering::SeqCst) == index",
+        "true",
     ),
 ]
 

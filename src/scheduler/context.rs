@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::clock::Nanos;
-use super::ready::{Note, Slot, Snapshot, Turn};
+use super::ready::{Note, Slot, Snapshot};
 use super::worker::{Station, WorkerStates};
 use super::{Error, Events, Handle, ProcessorId, WorkerState};
 
@@ -45,10 +45,11 @@ impl<'a> Context<'a> {
     pub(crate) fn new(
         at: &'a Station<'a>,
         states: &'a mut WorkerStates,
-        turn: &Turn<'a>,
+        slot: &'a Slot,
+        index: u32,
         taken: Snapshot,
     ) -> Self {
-        let (slot, index, units) = (turn.slot(), turn.index(), at.shared.config.run_budget);
+        let units = at.shared.config.run_budget;
         Self {
             at,
             states,

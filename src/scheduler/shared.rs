@@ -8,7 +8,7 @@ use super::ProcessorId;
 use super::clock::Clock;
 use super::config::Config;
 use super::ready::{Ready, Turn};
-use super::report::{Reporter, contain};
+use super::report::{Payload, Reporter, contain};
 use super::services::{Attachments, Jobs, Schedule};
 use super::sync::{AtomicBool, Ordering};
 use super::worker::Status;
@@ -60,8 +60,7 @@ impl Shared {
         let was_admitted = turn.slot().has_processor();
         let had_attachment = self.detach(id);
         if let Err(payload) = contain(|| turn.drop_processor(&self.ready.kinds)) {
-            self.reporter
-                .panicked(Some(id), self.attachments.name(id), payload);
+            self.report_panic(id, payload);
         }
         // Kept until here, so that reports of the `Drop` have the name.
         if had_attachment {
@@ -70,6 +69,12 @@ impl Shared {
         if self.ready.release(turn, was_admitted) {
             self.finish();
         }
+    }
+
+    #[cold]
+    pub(crate) fn report_panic(&self, id: ProcessorId, payload: Payload) {
+        self.reporter
+            .panicked(Some(id), self.attachments.name(id), payload);
     }
 
     /// Starts the shutdown. The workers complete it.

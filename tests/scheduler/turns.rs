@@ -208,3 +208,68 @@ fn a_worker_with_a_long_queue_takes_a_blocked_neighbours_broadcast() {
         swept.wait_for(4000);
     });
 }
+
+/// The middle of a sweep runs processors without taking their turn, which must not show.
+#[test]
+fn a_broadcast_run_that_yields_stops_or_panics_ends_like_any_other() {
+    let (builder, reports) = with_reports(pool(1));
+    let (mut stepper, handle) = stepped(builder);
+    let (sender, runs) = log();
+    let register = |number: usize| {
+        let sender = sender.clone();
+        let processor = move |events: Events, cx: &mut Context<'_>| {
+            let _ = sender.send((number, events));
+            match number % 4 {
+                _ if events != A => DONE,
+                0 => B,
+                1 => STOPPED,
+                2 => cx.handle().stop(cx.id()).map_or(DONE, |()| B),
+                _ => panic!("planted"),
+            }
+        };
+        handle.register(processor).unwrap()
+    };
+    let ids: Vec<_> = (0..40).map(register).collect();
+    handle.broadcast(A);
+    settle(&mut stepper);
+
+    let runs = runs.so_far();
+    let expected: [&[Events]; 4] = [&[A, B], &[A, STOPPED], &[A, B | STOPPED], &[A]];
+    for (number, id) in ids.into_iter().enumerate() {
+        let own: Vec<_> = runs
+            .iter()
+            .filter(|run| run.0 == number)
+            .map(|run| run.1)
+            .collect();
+        assert_eq!(own, expected[number % 4], "processor {number}");
+        assert_eq!(handle.check(id).is_ok(), number % 4 == 0);
+    }
+    assert_eq!(reports.try_iter().count(), 10);
+}
+
+#[test]
+fn a_post_to_a_processor_blocked_in_a_broadcast_run_waits_for_it() {
+    watchdog(|| {
+        let (_scheduler, handle) = start(pool(2));
+        let (gate, others, (sender, runs)) = (Gate::default(), Counter::default(), log());
+        let (key, inside) = (gate.key(), gate.clone());
+        counters(&handle, &on_shard(0), 5, &others);
+        let blocker = move |events: Events, _: &mut Context<'_>| {
+            let _ = sender.send(events);
+            inside.pass();
+            DONE
+        };
+        let id = handle.register_with(on_shard(0), blocker).unwrap();
+        let behind = counters(&handle, &on_shard(0), 5, &others);
+        handle.broadcast(A);
+        assert_eq!(runs.next(), A);
+        others.wait_for(10);
+
+        // The free worker comes to the blocked processor's turn before that of the other.
+        handle.schedule_many(&[id, behind[0]], B);
+        others.wait_for(11);
+        assert_eq!(runs.so_far(), []);
+        drop(key);
+        assert_eq!(runs.next(), B);
+    });
+}

@@ -7,3 +7,4 @@ mod post;
 mod reply;
 mod sleep;
 mod stealing;
+mod visit;

@@ -6,8 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use super::slot::Slot;
-use super::table::{END, INDEX_BITS, Table};
 use crate::scheduler::sync::{AtomicU32, AtomicU64, Mutex, Ordering};
 use crate::scheduler::{Events, ProcessorId};
 
@@ -51,7 +49,8 @@ impl Broadcasts {
     #[inline]
     pub(crate) fn epoch(&self) -> u64 {
         // Acquire pairs with the store in `publish`: it carries the histories and the caller's writes.
-        self.epoch.load(Ordering::Acquire)
+        // SeqCst is for the holder of a turn; see `visit`.
+        self.epoch.load(Ordering::SeqCst)
     }
 
     pub(crate) fn add_priority(&self, id: ProcessorId) {
@@ -100,98 +99,4 @@ impl Broadcasts {
             return (epoch, Events::from_bits_retain(missed));
         }
     }
-}
-
-/// How far the sweep of one shard has come: an epoch and a slot index in one word.
-///
-/// The value `(e, i)` says that each slot before `i` has been visited after broadcast `e`, or is
-/// about to be by a worker that runs nothing first. That stays true whoever stores it and when,
-/// and a second visit is harmless, so workers share the word with plain stores. A pass always
-/// goes on to the end, so that a storm of broadcasts cannot starve the last slots.
-pub(crate) struct Sweep(AtomicU64);
-
-#[inline]
-fn cursor(epoch: u64, index: u32) -> u64 {
-    epoch << INDEX_BITS | u64::from(index)
-}
-
-impl Sweep {
-    pub(crate) fn new() -> Self {
-        Self(AtomicU64::new(cursor(0, END)))
-    }
-
-    #[inline]
-    pub(crate) fn is_pending(&self, epoch: u64) -> bool {
-        self.0.load(Ordering::Relaxed) != cursor(epoch, END)
-    }
-
-    /// Moves on by up to `limit` slots, which the caller must visit at once.
-    pub(crate) fn advance<'a>(
-        &self,
-        broadcasts: &Broadcasts,
-        table: &'a Table,
-        shard: usize,
-        limit: u32,
-    ) -> Stretch<'a> {
-        // Acquire pairs with the Release below: whoever goes on with a pass has seen its epoch.
-        let mut word = self.0.load(Ordering::Acquire);
-        if word as u32 & END == END {
-            let epoch = broadcasts.epoch();
-            if word == cursor(epoch, END) {
-                return Stretch {
-                    start: END,
-                    slots: &[],
-                    ends_pass: true,
-                };
-            }
-            word = cursor(epoch, table.first(shard));
-        }
-        let start = word as u32 & END;
-        let (slots, next) = table.stretch(start, limit);
-        self.0
-            .store(cursor(word >> INDEX_BITS, next), Ordering::Release);
-        Stretch {
-            start,
-            slots,
-            ends_pass: next == END,
-        }
-    }
-
-    pub(crate) fn bookmark<'a>(&self, table: &'a Table) -> Bookmark<'a> {
-        let word = self.0.load(Ordering::Acquire);
-        Bookmark {
-            word,
-            slots: table.stretch(word as u32 & END, 1).0,
-        }
-    }
-
-    /// The next slot, if it is not the last of its block and no one else has moved the cursor.
-    #[inline(always)]
-    pub(crate) fn peek<'a>(&self, bookmark: &Bookmark<'a>) -> Option<(u32, &'a Slot)> {
-        let Bookmark { word, slots } = *bookmark;
-        let is_current = slots.len() > 1 && self.0.load(Ordering::Relaxed) == word;
-        is_current.then(|| (word as u32 & END, &slots[0]))
-    }
-
-    /// Moves past the slot that `peek` gave.
-    #[inline(always)]
-    pub(crate) fn pass(&self, bookmark: &mut Bookmark<'_>) {
-        bookmark.word += 1;
-        bookmark.slots = &bookmark.slots[1..];
-        self.0.store(bookmark.word, Ordering::Release);
-    }
-}
-
-/// A value of the cursor, and the slots from there to the end of the block.
-pub(crate) struct Bookmark<'a> {
-    word: u64,
-    pub(crate) slots: &'a [Slot],
-}
-
-pub(crate) struct Stretch<'a> {
-    /// The index of the first slot.
-    pub(crate) start: u32,
-    /// The slots to visit, and then the rest of their block.
-    pub(crate) slots: &'a [Slot],
-    pub(crate) ends_pass: bool,
 }

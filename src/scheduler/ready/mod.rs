@@ -13,27 +13,33 @@ mod seat;
 mod sleep;
 mod slot;
 mod state;
+mod sweep;
 mod table;
+mod visit;
 
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
-use self::broadcast::{Broadcasts, Sweep};
+use self::broadcast::Broadcasts;
 use self::inbox::Inbox;
 use self::kinds::Kinds;
 use self::local::LocalRing;
 use self::registry::Registry;
 use self::sleep::Sleep;
+use self::sweep::Sweep;
 use self::table::{MAX_PROCESSORS, Table};
+use self::visit::Visits;
 use super::clock::Clock;
 use super::sync::{AtomicBool, Mutex, Ordering, sized};
 use super::{Error, ProcessorId};
 
 pub(crate) use self::registry::Reserved;
-pub(crate) use self::seat::{BATCH, Seat, Swept};
+pub(crate) use self::seat::{BATCH, Seat};
 pub(crate) use self::slot::{Note, Slot, Turn};
 pub(crate) use self::state::{Post, Snapshot};
+pub(crate) use self::sweep::Swept;
+pub(crate) use self::visit::Visit;
 
 struct Shard {
     local: Box<CachePadded<LocalRing>>,
@@ -41,6 +47,7 @@ struct Shard {
     /// How many slots have this home. Written under the registry's lock.
     slots: AtomicUsize,
     sweep: CachePadded<Sweep>,
+    visits: CachePadded<Visits>,
 }
 
 pub(crate) struct Ready {
@@ -76,6 +83,7 @@ impl Ready {
             inbox: Inbox::with_room(sized(1023, 1) as usize),
             slots: AtomicUsize::new(0),
             sweep: CachePadded::new(Sweep::new()),
+            visits: CachePadded::new(Visits::new()),
         };
         Self {
             tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),

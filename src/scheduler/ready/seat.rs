@@ -9,40 +9,29 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use super::broadcast::Bookmark;
 use super::local::LocalRing;
 use super::post::is_sampled;
 use super::prefetch::prefetch;
-use super::slot::{Claim, Note, Slot, Turn};
-use super::state::{Post, Snapshot};
+use super::slot::{Note, Turn};
 use super::{Ready, Shard};
 use crate::scheduler::sync::{Ordering, fence, sized};
 use crate::scheduler::{Error, Events, ProcessorId};
 
 /// How many places ahead a worker prefetches slots, and then what those point to.
-const SLOT_LOOKAHEAD: u64 = 24;
+pub(super) const SLOT_LOOKAHEAD: u64 = 24;
 const PROCESSOR_LOOKAHEAD: u64 = 10;
 /// The most that moves at once from an inbox, or from another worker's queue or sweep.
 pub(crate) const BATCH: usize = sized(512, 2) as usize;
 /// A ring with less room than this is not refilled: the CAS would buy too little.
 const SMALLEST_REFILL: usize = sized(64, 1) as usize;
 /// Models leave the hints out: their loads only multiply the interleavings.
-const PREFETCHES: bool = !cfg!(turnwheel_loom);
-
-/// What a sweep found at one slot.
-pub(crate) enum Swept<'a> {
-    Claimed(Turn<'a>),
-    /// An ordinary processor is queued or running, and has been told to look again.
-    Reminded,
-    /// No ordinary processor there is waiting for the broadcast.
-    Skipped,
-}
+pub(super) const PREFETCHES: bool = !cfg!(turnwheel_loom);
 
 /// The right to append to one shard's local ring.
 pub(crate) struct Seat<'a> {
     pub(crate) ready: &'a Ready,
     pub(crate) index: usize,
-    shard: &'a Shard,
+    pub(super) shard: &'a Shard,
     local: &'a LocalRing,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -65,7 +54,7 @@ impl Ready {
     ///
     /// The caller has just popped `index`.
     #[inline(always)]
-    unsafe fn resume_popped(&self, index: u32) -> Option<Turn<'_>> {
+    pub(super) unsafe fn resume_popped(&self, index: u32) -> Option<Turn<'_>> {
         // SAFETY: queues hold only what came from `into_index`. Each entry is popped once, and
         // the pop acquires the push.
         self.table
@@ -112,29 +101,6 @@ impl Ready {
         self.shards[shard].sweep.is_pending(self.broadcasts.epoch())
     }
 
-    #[inline(always)]
-    fn visit<'a>(&self, index: u32, slot: &'a Slot) -> Swept<'a> {
-        let epoch = self.broadcasts.epoch();
-        if slot.seen_epoch() >= epoch {
-            return Swept::Skipped;
-        }
-        let generation = slot.snapshot().generation();
-        let mut turn = match slot.claim_idle(index, generation) {
-            Some(turn) => turn,
-            None => match slot.post(index, generation, Post::RECHECK) {
-                Claim::Won { turn, .. } => turn,
-                Claim::Merged if slot.has_processor() && !slot.snapshot().is_priority() => {
-                    return Swept::Reminded;
-                }
-                Claim::Merged | Claim::Refused => return Swept::Skipped,
-            },
-        };
-        if is_sampled(epoch.wrapping_add(u64::from(index))) {
-            turn.set_stamp(self.broadcast_stamp.load(Ordering::Relaxed));
-        }
-        Swept::Claimed(turn)
-    }
-
     /// Whether `worker` has something to do without stealing.
     #[inline]
     pub(crate) fn has_own_work(&self, worker: usize) -> bool {
@@ -171,45 +137,6 @@ impl<'a> Seat<'a> {
     #[inline(always)]
     pub(crate) fn is_sweeping(&self) -> bool {
         self.shard.sweep.is_pending(self.ready.broadcasts.epoch())
-    }
-
-    /// Visits the next slot of this shard's sweep. Also says whether that ended a pass.
-    pub(crate) fn sweep(&self) -> (Swept<'a>, bool) {
-        let ready = self.ready;
-        let stretch = self
-            .shard
-            .sweep
-            .advance(&ready.broadcasts, &ready.table, self.index, 1);
-        let swept = stretch
-            .slots
-            .first()
-            .map(|slot| ready.visit(stretch.start, slot));
-        (swept.unwrap_or(Swept::Skipped), stretch.ends_pass)
-    }
-
-    pub(crate) fn bookmark(&self) -> Bookmark<'a> {
-        self.shard.sweep.bookmark(&self.ready.table)
-    }
-
-    /// The common case of `sweep`: the next slot holds an idle, ordinary processor whose
-    /// last epoch was `seen`. Otherwise the sweep stays where it is.
-    #[inline(always)]
-    pub(crate) fn sweep_idle(
-        &self,
-        bookmark: &mut Bookmark<'a>,
-        seen: u64,
-    ) -> Option<(Turn<'a>, Snapshot)> {
-        let (index, slot) = self.shard.sweep.peek(bookmark)?;
-        if PREFETCHES && let Some(slot) = bookmark.slots.get(SLOT_LOOKAHEAD as usize) {
-            slot.prefetch_processor();
-        }
-        if slot.seen_epoch() != seen || is_sampled(seen.wrapping_add(u64::from(index) + 1)) {
-            return None;
-        }
-        let generation = slot.snapshot().generation();
-        let turn = slot.claim_idle(index, generation)?;
-        self.shard.sweep.pass(bookmark);
-        Some((turn, Snapshot::just_claimed(generation)))
     }
 
     /// The oldest entry of the local ring.
@@ -319,24 +246,5 @@ impl<'a> Seat<'a> {
             return Some(self.steal_from_sweep(victim));
         }
         (moved > 0).then_some(moved)
-    }
-
-    /// Queues the next stretch of `victim`'s sweep here, and returns how many processors that was.
-    pub(crate) fn steal_from_sweep(&self, victim: usize) -> usize {
-        let ready = self.ready;
-        let stretch = ready.shards[victim].sweep.advance(
-            &ready.broadcasts,
-            &ready.table,
-            victim,
-            BATCH as u32,
-        );
-        let mut moved = 0;
-        for (index, slot) in (stretch.start..).zip(stretch.slots).take(BATCH) {
-            if let Swept::Claimed(turn) = ready.visit(index, slot) {
-                self.push(turn, slot.snapshot().is_priority());
-                moved += 1;
-            }
-        }
-        moved
     }
 }

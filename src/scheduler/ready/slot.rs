@@ -4,6 +4,8 @@
 //! to whoever holds the slot's [`Turn`]. There is at most one: a `Turn` is made only by the call
 //! that sets `SCHEDULED`, and ends only by clearing it, by vacating the slot, or by turning into
 //! an index from which exactly one `Turn` is made again. Each hand-over is a release and an acquire.
+//! The one exception is a [`Visit`](super::Visit), which has the processor while it lasts; a worker
+//! checks for one before it touches the processor.
 
 #![allow(unsafe_code)]
 
@@ -72,10 +74,18 @@ impl Slot {
         self.state.load()
     }
 
-    /// An old value only makes a sweep visit a slot for nothing.
+    /// An old value only makes a sweep claim a slot for nothing. Acquire pairs with the end of a visit.
     #[inline]
     pub(crate) fn seen_epoch(&self) -> u64 {
-        self.epoch_and_kind.load(Ordering::Relaxed) >> KIND_BITS
+        self.epoch_and_kind.load(Ordering::Acquire) >> KIND_BITS
+    }
+
+    /// For the holder of the turn, or a visitor.
+    #[inline]
+    pub(crate) fn set_seen_epoch(&self, epoch: u64) {
+        let kind = self.epoch_and_kind.load(Ordering::Relaxed) % (1 << KIND_BITS);
+        self.epoch_and_kind
+            .store(epoch << KIND_BITS | kind, Ordering::Release);
     }
 
     #[inline]
@@ -125,6 +135,29 @@ impl Slot {
             Posted::Merged => Claim::Merged,
             Posted::Refused => Claim::Refused,
         }
+    }
+
+    pub(super) fn force(&self, index: u32, post: Post) -> Option<Turn<'_>> {
+        self.state.force(post).then_some(Turn { slot: self, index })
+    }
+
+    #[inline]
+    fn boxed<'k>(&self, kinds: &'k Kinds) -> Option<(NonNull<()>, &'k Methods)> {
+        let methods = kinds.methods(self.epoch_and_kind.load(Ordering::Relaxed))?;
+        Some((NonNull::new(self.boxed.load(Ordering::Relaxed))?, methods))
+    }
+
+    /// # Safety
+    ///
+    /// The caller has the processor, by the access rule.
+    #[inline]
+    pub(super) unsafe fn run(&self, kinds: &Kinds, events: Events, cx: &mut Context<'_>) -> Events {
+        let Some((boxed, methods)) = self.boxed(kinds) else {
+            return Events::empty();
+        };
+        // SAFETY: `install` paired the box with these methods. The borrow is unique, and the box
+        // is alive: only the turn frees it, and then clears the pointer.
+        unsafe { (methods.run)(boxed, events, cx) }
     }
 
     /// Starts the slot's next generation.
@@ -188,13 +221,6 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    pub(crate) fn set_seen_epoch(&mut self, epoch: u64) {
-        let word = &self.slot.epoch_and_kind;
-        let kind = word.load(Ordering::Relaxed) % (1 << KIND_BITS);
-        word.store(epoch << KIND_BITS | kind, Ordering::Relaxed);
-    }
-
-    #[inline]
     pub(crate) fn set_stamp(&mut self, stamp: u32) {
         self.slot.set_note(Note::Stamp(stamp));
     }
@@ -222,27 +248,14 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    fn boxed<'k>(&self, kinds: &'k Kinds) -> Option<(NonNull<()>, &'k Methods)> {
-        let methods = kinds.methods(self.slot.epoch_and_kind.load(Ordering::Relaxed))?;
-        Some((
-            NonNull::new(self.slot.boxed.load(Ordering::Relaxed))?,
-            methods,
-        ))
-    }
-
-    #[inline]
     pub(crate) fn run(&mut self, kinds: &Kinds, events: Events, cx: &mut Context<'_>) -> Events {
-        let Some((boxed, methods)) = self.boxed(kinds) else {
-            return Events::empty();
-        };
-        // SAFETY: `install` paired the box with these methods. By the access rule the borrow is
-        // unique, and the box is alive: only the turn frees it, and then clears the pointer.
-        unsafe { (methods.run)(boxed, events, cx) }
+        // SAFETY: the access rule; this is the turn.
+        unsafe { self.slot.run(kinds, events, cx) }
     }
 
     pub(crate) fn processor(&mut self, kinds: &Kinds) -> Option<&mut dyn Any> {
-        let (boxed, methods) = self.boxed(kinds)?;
-        // SAFETY: as in `run`; the result borrows the turn.
+        let (boxed, methods) = self.slot.boxed(kinds)?;
+        // SAFETY: as in `Slot::run`; the result borrows the turn.
         Some(unsafe { (methods.as_any)(boxed).as_mut() })
     }
 
@@ -254,12 +267,12 @@ impl<'a> Turn<'a> {
                 self.0.boxed.store(ptr::null_mut(), Ordering::Relaxed);
             }
         }
-        let Some((boxed, methods)) = self.boxed(kinds) else {
+        let Some((boxed, methods)) = self.slot.boxed(kinds) else {
             return;
         };
         // Cleared afterwards, so that a processor stuck in its `Drop` counts as a straggler.
         let _clear = ClearOnExit(self.slot);
-        // SAFETY: as in `run`. The pointer is cleared before the turn can be used again.
+        // SAFETY: as in `Slot::run`. The pointer is cleared before the turn can be used again.
         unsafe { (methods.drop)(boxed) }
     }
 

@@ -8,7 +8,8 @@
 //! | 39 | `RECHECK` | A broadcast passed by; look at the epoch again |
 //! | 40 | `SCHEDULED` | Someone holds the processor's turn |
 //! | 41 | `PRIORITY` | The occupant's lane |
-//! | 42-63 | generation | Tells the slot's occupants apart |
+//! | 42 | `POISONED` | The occupant panicked during a visit, and must not run again |
+//! | 43-63 | generation | Tells the slot's occupants apart |
 //!
 //! | State | Word | Left by |
 //! |---|---|---|
@@ -28,7 +29,8 @@ const REQUESTS: u64 = 1 << 38;
 const RECHECK: u64 = 1 << 39;
 const SCHEDULED: u64 = 1 << 40;
 const PRIORITY: u64 = 1 << 41;
-const GENERATION_SHIFT: u32 = 42;
+const POISONED: u64 = 1 << 42;
+const GENERATION_SHIFT: u32 = 43;
 const LAST_GENERATION: u32 = sized((1 << (64 - GENERATION_SHIFT)) - 1, 2);
 const PENDING: u64 = FLAGS | TICKS | REQUESTS | RECHECK;
 
@@ -39,6 +41,7 @@ pub(crate) struct Post(u64);
 impl Post {
     pub(crate) const REQUESTS: Self = Self(REQUESTS);
     pub(crate) const RECHECK: Self = Self(RECHECK);
+    pub(crate) const POISON: Self = Self(POISONED | STOPPED);
 
     #[inline]
     pub(crate) fn events(events: Events) -> Self {
@@ -84,10 +87,13 @@ pub(crate) enum Finished {
 pub(crate) struct Snapshot(u64);
 
 impl Snapshot {
-    /// The word that a successful `claim_idle` wrote.
     #[inline]
-    pub(crate) fn just_claimed(generation: u32) -> Self {
-        Self(u64::from(generation) << GENERATION_SHIFT | SCHEDULED)
+    pub(crate) fn is_idle_and_ordinary(self) -> bool {
+        self.0 & (SCHEDULED | STOPPED | PRIORITY) == 0
+    }
+
+    pub(crate) fn is_poisoned(self) -> bool {
+        self.0 & POISONED != 0
     }
 
     #[inline]
@@ -170,7 +176,7 @@ impl State {
         self.0.load(Ordering::Relaxed) == idle
             && self
                 .0
-                .compare_exchange(idle, idle | SCHEDULED, Ordering::AcqRel, Ordering::Relaxed)
+                .compare_exchange(idle, idle | SCHEDULED, Ordering::SeqCst, Ordering::Relaxed)
                 .is_ok()
     }
 
@@ -193,9 +199,10 @@ impl State {
             // Release pairs with the Acquire in `take`: it carries the caller's writes to the
             // run. Written even when the flag is set already; see the `flag_already_set` model.
             // Acquire pairs with `finish`: it carries the last run's writes to the next.
+            // SeqCst orders the gain of a turn against a visit.
             match self
                 .0
-                .compare_exchange(word, next, Ordering::AcqRel, Ordering::Acquire)
+                .compare_exchange(word, next, Ordering::SeqCst, Ordering::Acquire)
             {
                 Ok(_) if idle => {
                     let carry = Events::from_bits_retain(carry as u32);
@@ -208,6 +215,11 @@ impl State {
                 Err(actual) => word = actual,
             }
         }
+    }
+
+    /// Posts flags to an occupant that may have been stopped. True if the caller gains the turn.
+    pub(crate) fn force(&self, post: Post) -> bool {
+        self.0.fetch_or(post.0 | SCHEDULED, Ordering::SeqCst) & SCHEDULED == 0
     }
 
     /// Takes what is pending, before a run. A post that the load misses makes `finish` fail.

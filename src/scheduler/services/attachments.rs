@@ -97,8 +97,7 @@ impl Shared {
     /// Runs user code that belongs to a processor but cannot harm its state.
     pub(super) fn on_behalf_of(&self, id: ProcessorId, user_code: impl FnOnce()) {
         if let Err(payload) = contain(user_code) {
-            self.reporter
-                .panicked(Some(id), self.attachments.name(id), payload);
+            self.report_panic(id, payload);
         }
     }
 }

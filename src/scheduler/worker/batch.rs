@@ -6,6 +6,7 @@ use super::Worker;
 use crate::scheduler::Handle;
 use crate::scheduler::clock::Nanos;
 use crate::scheduler::report::contain;
+use crate::scheduler::shared::Shared;
 
 /// State that each worker keeps for the runs on it, so that many processors can share one write
 /// or one fsync. See [`Builder::worker_state`](crate::Builder::worker_state).
@@ -70,6 +71,19 @@ impl WorkerStates {
         }
     }
 
+    /// A batch's time counts from the end of its first run, which is when its first write is waiting.
+    #[inline(never)]
+    fn count_run(&mut self, shared: &Shared) -> bool {
+        let now = shared.ready.clock.now();
+        if self.batch_runs == 0 {
+            self.batch_start = now;
+        }
+        self.batch_runs += 1;
+        self.ran_since_sleep = true;
+        let is_old = now.saturating_sub(self.batch_start) >= shared.config.batch_time;
+        is_old || self.batch_runs >= shared.config.batch_runs
+    }
+
     pub(crate) fn get<S: WorkerState>(&mut self) -> Option<&mut S> {
         self.states
             .iter_mut()
@@ -78,27 +92,10 @@ impl WorkerStates {
 }
 
 impl Worker {
+    /// Counts a run, and says whether the batch has reached a limit.
     #[inline(always)]
-    pub(super) fn count_in_batch(&mut self, handle: &Handle) {
-        if !self.states.states.is_empty() {
-            self.extend_batch(handle);
-        }
-    }
-
-    /// A batch's time counts from the end of its first run, which is when its first write is waiting.
-    #[inline(never)]
-    fn extend_batch(&mut self, handle: &Handle) {
-        let shared = handle.shared();
-        let (states, now) = (&mut self.states, shared.ready.clock.now());
-        if states.batch_runs == 0 {
-            states.batch_start = now;
-        }
-        states.batch_runs += 1;
-        states.ran_since_sleep = true;
-        let is_old = now.saturating_sub(states.batch_start) >= shared.config.batch_time;
-        if is_old || states.batch_runs >= shared.config.batch_runs {
-            self.end_batch(handle);
-        }
+    pub(super) fn extend_batch(&mut self, shared: &Shared) -> bool {
+        !self.states.states.is_empty() && self.states.count_run(shared)
     }
 
     /// Says whether there was a batch to end.

@@ -104,7 +104,9 @@ impl Worker {
             Picked::Turn(turn) => {
                 self.pay_debt(at.shared);
                 self.run(at, turn);
-                self.count_in_batch(at.handle);
+                if self.extend_batch(at.shared) {
+                    self.end_batch(at.handle);
+                }
             }
             Picked::Progress => {}
             Picked::Nothing => return false,

@@ -139,7 +139,7 @@ impl Worker {
         at.seat.pop()
     }
 
-    /// Runs processors straight from the sweep, for as long as nothing else needs a look: each
+    /// Visits processors straight from the sweep, for as long as nothing else needs a look: each
     /// has missed the same broadcasts as the one before. Returns how many ran.
     #[inline(always)]
     fn sweep_burst(&mut self, at: &Station<'_>, limit: u32) -> u32 {
@@ -147,22 +147,24 @@ impl Worker {
         if limit == 0 || events.is_empty() || epoch != ready.broadcasts.epoch() {
             return 0;
         }
-        let (mut bookmark, mut runs) = (at.seat.bookmark(), 0);
-        while let Some((mut turn, taken)) = at.seat.sweep_idle(&mut bookmark, seen) {
-            self.pay_debt(at.shared);
-            // Looked at again with the turn in hand: a run elsewhere, or a broadcast, may have come between.
-            if turn.slot().seen_epoch() == seen && ready.broadcasts.epoch() == epoch {
-                turn.set_seen_epoch(epoch);
-                self.run_plain(at, turn, taken, events);
-            } else {
-                self.run_out_of_line(at, turn);
-            }
-            self.count_in_batch(at.handle);
+        self.pay_debt(at.shared);
+        let (mut round, mut runs, mut ends_batch) = (at.seat.start_round(seen, epoch), 0, false);
+        while let Some(visit) = round.next() {
+            let is_idle = self.run_visit(at, visit, events);
+            ends_batch = self.extend_batch(at.shared);
             self.balance.count_step(at.shared);
             runs += 1;
-            if runs == limit || self.balance.is_helping() || ready.has_priority_work() {
+            let is_needed_elsewhere =
+                ends_batch || self.balance.is_helping() || ready.has_priority_work();
+            if runs == limit || !is_idle || is_needed_elsewhere {
                 break;
             }
+        }
+        if round.end() {
+            self.debt = Debt::FenceAndWake;
+        }
+        if ends_batch {
+            self.end_batch(at.handle);
         }
         runs
     }

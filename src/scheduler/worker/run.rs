@@ -1,7 +1,7 @@
 //! One run: take the events, call the processor, and pass its turn on.
 
 use super::{Debt, Station, Worker};
-use crate::scheduler::ready::{Note, Snapshot, Turn};
+use crate::scheduler::ready::{Note, Post, Snapshot, Turn, Visit};
 use crate::scheduler::report::{Payload, contain};
 use crate::scheduler::shared::Shared;
 use crate::scheduler::{Context, Events};
@@ -9,6 +9,10 @@ use crate::scheduler::{Context, Events};
 impl Worker {
     #[inline(always)]
     pub(super) fn run(&mut self, at: &Station<'_>, turn: Turn<'_>) {
+        let Some(turn) = at.seat.unless_visited(turn) else {
+            self.debt = Debt::FenceAndWake;
+            return;
+        };
         let note = turn.slot().note();
         turn.slot().set_note(Note::None);
         match note {
@@ -45,24 +49,7 @@ impl Worker {
         if !taken.is_plain() || events.is_empty() {
             return self.run_special(at, turn, taken, events);
         }
-        self.run_plain(at, turn, taken, events);
-    }
-
-    #[cold]
-    #[inline(never)]
-    pub(super) fn run_out_of_line(&mut self, at: &Station<'_>, turn: Turn<'_>) {
-        self.run(at, turn);
-    }
-
-    #[inline(always)]
-    pub(super) fn run_plain(
-        &mut self,
-        at: &Station<'_>,
-        mut turn: Turn<'_>,
-        taken: Snapshot,
-        events: Events,
-    ) {
-        let mut cx = Context::new(at, &mut self.states, &turn, taken);
+        let mut cx = Context::new(at, &mut self.states, turn.slot(), turn.index(), taken);
         at.status.begin_run(turn.index(), taken.generation());
         match contain(|| turn.run(&at.shared.ready.kinds, events, &mut cx)) {
             Ok(unfinished) => {
@@ -71,6 +58,37 @@ impl Worker {
             }
             Err(panic) => retire(at, turn, taken, Some(panic)),
         }
+    }
+
+    /// A run without a turn. Says whether it left the processor idle.
+    #[inline(always)]
+    pub(super) fn run_visit(
+        &mut self,
+        at: &Station<'_>,
+        mut visit: Visit<'_, '_, '_>,
+        events: Events,
+    ) -> bool {
+        let (index, generation) = (visit.index, visit.state.generation());
+        let mut cx = Context::new(at, &mut self.states, visit.slot, index, visit.state);
+        at.status.begin_run(index, generation);
+        let outcome = contain(|| visit.run(&at.shared.ready.kinds, events, &mut cx));
+        at.status.end_run();
+        let is_idle = matches!(outcome, Ok(unfinished) if unfinished.is_empty());
+        if !is_idle {
+            self.debt = Debt::FenceAndWake;
+            visit.leave(
+                outcome
+                    .as_ref()
+                    .map_or(Post::POISON, |&unfinished| Post::events(unfinished)),
+            );
+            if let Err(panic) = outcome {
+                self.pay_debt(at.shared);
+                at.shared
+                    .report_panic(at.shared.ready.id(index, generation), panic);
+            }
+        }
+        visit.end();
+        is_idle
     }
 
     /// A turn with requests, a stop, priority, or nothing to do.
@@ -83,10 +101,13 @@ impl Worker {
         taken: Snapshot,
         events: Events,
     ) {
+        if taken.is_poisoned() {
+            return retire(at, turn, taken, None);
+        }
         if events.is_empty() && !taken.may_have_requests() {
             return self.pass_on(at, turn, taken, events);
         }
-        let mut cx = Context::new(at, &mut self.states, &turn, taken);
+        let mut cx = Context::new(at, &mut self.states, turn.slot(), turn.index(), taken);
         at.status.begin_run(turn.index(), taken.generation());
         let outcome = contain(|| {
             if taken.may_have_requests() {
@@ -116,7 +137,7 @@ impl Worker {
             let (epoch, events) = shared.ready.broadcasts.since(seen);
             self.missed = (seen, epoch, events);
         }
-        turn.set_seen_epoch(self.missed.1);
+        turn.slot().set_seen_epoch(self.missed.1);
         self.missed.2
     }
 
@@ -153,9 +174,7 @@ fn retire(at: &Station<'_>, mut turn: Turn<'_>, taken: Snapshot, panic: Option<P
     if let Some(payload) = panic {
         // Closed first, so that whoever hears of the panic finds the processor gone.
         turn.close();
-        shared
-            .reporter
-            .panicked(Some(id), shared.attachments.name(id), payload);
+        shared.report_panic(id, payload);
     }
     shared.retire(turn, id);
     // The run lasts until here, so that a stuck `Drop` is reported as a stall.
