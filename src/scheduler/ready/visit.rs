@@ -18,6 +18,7 @@
 
 use super::kinds::Kinds;
 use super::post::is_sampled;
+use super::prefetch::prefetch;
 use super::seat::{PREFETCHES, SLOT_LOOKAHEAD, Seat};
 use super::slot::{Slot, Turn};
 use super::state::{Post, Snapshot};
@@ -26,6 +27,8 @@ use crate::scheduler::sync::{AtomicU32, Ordering, fence, seq_cst_order};
 use crate::scheduler::{Context, Events};
 
 const NONE: u32 = u32::MAX;
+/// How many slots beyond the prefetched processor a round prefetches the slots themselves.
+const SWEEP_LOOKAHEAD: usize = 64;
 
 /// **The access rule.** `deferred` is a queue of one: it holds an index from `Turn::into_index`,
 /// which belongs to whoever replaces it.
@@ -128,6 +131,7 @@ impl<'s, 'a> Round<'s, 'a> {
         let (index, slot) = shard.sweep.peek(&self.bookmark)?;
         if PREFETCHES && let Some(slot) = self.bookmark.slots.get(SLOT_LOOKAHEAD as usize) {
             slot.prefetch_processor();
+            prefetch(std::ptr::from_ref(slot).wrapping_add(SWEEP_LOOKAHEAD));
         }
         // Release, as this also ends the visit before.
         shard.visits.visiting.store(index, Ordering::Release);
