@@ -37,7 +37,8 @@ fn visit_against(post: Events, unfinished: Events) -> Vec<u32> {
 
     let other = handle.clone();
     let visitor = spawn(move || {
-        owner.simulate(&other);
+        // To the end of the sweep, so that no later round finds a turn that this one left behind.
+        (0..3).for_each(|_| _ = owner.simulate(&other));
         owner
     });
     handle.schedule(id, post).unwrap();
@@ -68,6 +69,6 @@ fn a_post_neither_overlaps_a_visit_nor_is_lost() {
 #[test]
 fn a_stop_carries_what_a_visit_left() {
     let stopped = Events::STOPPED;
-    let expected = outcomes(&[&[A, LEFT | stopped], &[A | stopped]]);
+    let expected = outcomes(&[&[A, LEFT, stopped], &[A, LEFT | stopped], &[A | stopped]]);
     explore(2, &expected, move || visit_against(stopped, LEFT));
 }
