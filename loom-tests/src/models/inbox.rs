@@ -126,7 +126,7 @@ fn a_batch_ends_at_a_seal_and_shares_no_entry() {
         queue.push(3);
         let reader = Arc::clone(&queue);
         let thief = spawn(move || {
-            let mut batch = vec![0; 3];
+            let mut batch = [0; 3];
             let count = reader.pop_many(3, |offset, index| batch[offset] = index);
             batch[..count].to_vec()
         });

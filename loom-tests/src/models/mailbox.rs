@@ -9,6 +9,8 @@ use crate::scheduler::mailbox::{Builder, ByteBudget, Receiver, SendErrorKind, Se
 use crate::scheduler::wait::{Signal, block_on};
 use crate::scheduler::{Context, Events, Handle, ProcessorOptions, Reservation};
 
+type Mailbox = (Sender<usize>, Receiver<usize>);
+
 const FLAG: Events = Events::QUEUED_DATA;
 
 /// A processor that drains its mailbox into a log, but only in runs that have the flag.
@@ -30,9 +32,7 @@ fn consumer(handle: &Handle, capacity: usize) -> (Sender<usize>, Log<usize>) {
 
 /// Mailboxes for the model to empty by hand. Each message is its own size. They belong to a
 /// reservation, so that no queue or worker adds to the interleavings.
-fn unattended<const N: usize>(
-    limits: &Builder,
-) -> (Reservation, [(Sender<usize>, Receiver<usize>); N]) {
+fn unattended<const N: usize>(limits: &Builder) -> (Reservation, [Mailbox; N]) {
     let (handle, [_worker]) = scheduler();
     let reservation = handle.reserve(ProcessorOptions::new()).unwrap();
     let mailboxes =
