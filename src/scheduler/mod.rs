@@ -2,7 +2,8 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `ready` | Which processors are ready: state words, queues, broadcasts, sleep. All the atomics |
+//! | `ready` | Which processors are ready: state words, queues, broadcasts, sleep |
+//! | `mailbox` | Bounded queues tied to a flag |
 //! | `services` | Requests, timers, ticks and blocking jobs, behind mutexes |
 //! | `worker` | Choosing the next processor and running it |
 //! | `pool` | Driving the workers, on threads or step by step |

@@ -245,6 +245,8 @@ fn a_broadcast_run_that_yields_stops_or_panics_ends_like_any_other() {
         assert_eq!(handle.check(id).is_ok(), number % 4 == 0);
     }
     assert_eq!(reports.try_iter().count(), 10);
+    #[cfg(feature = "metrics")]
+    assert_eq!(handle.metrics().workers[0].runs, runs.len() as u64);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Which processors are ready, and who runs them next. No user code runs in here, bar `Turn`'s calls.
+//! Which processors are ready, and who runs them next. User code runs only through a `Turn` or a `Visit`.
 
 mod broadcast;
 mod cells;

@@ -8,10 +8,13 @@
 //! 2. The holder of a turn gained it by a `SeqCst` CAS on that word. If it finds the slot behind
 //!    the epoch, it looks at `visiting` before it touches the processor.
 //!
-//! If the fence came first, the holder sees the visitor's epoch or a later one. So it finds the
-//! slot behind and named, or else acquires the end of the visit. If the CAS came first, there is
-//! no visit. A holder that does find the slot named leaves its turn in `deferred` and looks again;
-//! the visitor moves `visiting` on, fences, and looks at `deferred`. One of them sees the other.
+//! If the fence came first, the holder sees the epoch that the visitor read before it, or a later
+//! one. So it finds the slot behind and named, or else acquires the end of the visit. If the CAS
+//! came first, the visitor finds the word busy, or else acquires that holder's `finish` and, reading
+//! the slot's epoch after the word, sees what it delivered.
+//!
+//! A holder that does find the slot named leaves its turn in `deferred` and looks again; the visitor
+//! moves `visiting` on, fences, and looks at `deferred`. One of them sees the other.
 //! See the `visit` models.
 
 #![allow(unsafe_code)]
@@ -66,13 +69,15 @@ pub(crate) struct Visit<'r, 's, 'a> {
 }
 
 impl<'a> Seat<'a> {
-    pub(crate) fn start_round(&self, from: u64, to: u64) -> Round<'_, 'a> {
-        Round {
+    /// `None` unless `to` is the present epoch and `from` is behind it, as the protocol needs.
+    #[inline(always)]
+    pub(crate) fn start_round(&self, from: u64, to: u64) -> Option<Round<'_, 'a>> {
+        (from < to && to == self.ready.broadcasts.epoch()).then(|| Round {
             seat: self,
             bookmark: self.shard.sweep.bookmark(&self.ready.table),
             from,
             to,
-        }
+        })
     }
 
     /// Hands the turn back if its processor may be touched. Otherwise the turn has been passed on,
@@ -133,6 +138,11 @@ impl<'s, 'a> Round<'s, 'a> {
             slot.prefetch_processor();
             prefetch(std::ptr::from_ref(slot).wrapping_add(SWEEP_LOOKAHEAD));
         }
+        // A slot named in vain would cost a fence, and might send a turn to the back of the queue.
+        let is_due = slot.snapshot().is_idle_and_ordinary() && slot.seen_epoch() == self.from;
+        if !is_due || is_sampled(self.to.wrapping_add(u64::from(index))) {
+            return None;
+        }
         // Release, as this also ends the visit before.
         shard.visits.visiting.store(index, Ordering::Release);
         fence(Ordering::SeqCst);
@@ -140,8 +150,7 @@ impl<'s, 'a> Round<'s, 'a> {
         let is_common = state.is_idle_and_ordinary()
             && slot.seen_epoch() == self.from
             && ready.broadcasts.epoch() == self.to
-            && shard.visits.deferred.load(Ordering::Relaxed) == NONE
-            && !is_sampled(self.to.wrapping_add(u64::from(index)));
+            && shard.visits.deferred.load(Ordering::Relaxed) == NONE;
         if !is_common {
             return None;
         }
@@ -157,6 +166,9 @@ impl<'s, 'a> Round<'s, 'a> {
     /// Says whether that queued a turn, for which the caller owes a wake-up.
     pub(crate) fn end(self) -> bool {
         let Visits { visiting, deferred } = &*self.seat.shard.visits;
+        if visiting.load(Ordering::Relaxed) == NONE {
+            return false;
+        }
         visiting.store(NONE, Ordering::Release);
         fence(Ordering::SeqCst);
         if deferred.load(Ordering::Relaxed) == NONE {

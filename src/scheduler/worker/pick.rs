@@ -144,11 +144,14 @@ impl Worker {
     #[inline(always)]
     fn sweep_burst(&mut self, at: &Station<'_>, limit: u32) -> u32 {
         let (ready, (seen, epoch, events)) = (at.seat.ready, self.missed);
-        if limit == 0 || events.is_empty() || epoch != ready.broadcasts.epoch() {
+        if limit == 0 || events.is_empty() {
             return 0;
         }
+        let Some(mut round) = at.seat.start_round(seen, epoch) else {
+            return 0;
+        };
         self.pay_debt(at.shared);
-        let (mut round, mut runs, mut ends_batch) = (at.seat.start_round(seen, epoch), 0, false);
+        let (mut runs, mut ends_batch) = (0, false);
         while let Some(visit) = round.next() {
             let is_idle = self.run_visit(at, visit, events);
             ends_batch = self.extend_batch(at.shared);

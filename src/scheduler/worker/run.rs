@@ -72,23 +72,30 @@ impl Worker {
         let mut cx = Context::new(at, &mut self.states, visit.slot, index, visit.state);
         at.status.begin_run(index, generation);
         let outcome = contain(|| visit.run(&at.shared.ready.kinds, events, &mut cx));
-        at.status.end_run();
         let is_idle = matches!(outcome, Ok(unfinished) if unfinished.is_empty());
-        if !is_idle {
-            self.debt = Debt::FenceAndWake;
-            visit.leave(
-                outcome
-                    .as_ref()
-                    .map_or(Post::POISON, |&unfinished| Post::events(unfinished)),
-            );
-            if let Err(panic) = outcome {
-                self.pay_debt(at.shared);
-                at.shared
-                    .report_panic(at.shared.ready.id(index, generation), panic);
+        match outcome {
+            Ok(unfinished) => {
+                at.status.end_run();
+                if !is_idle {
+                    self.debt = Debt::FenceAndWake;
+                    visit.leave(Post::events(unfinished));
+                }
             }
+            Err(panic) => self.poison(at, &visit, panic),
         }
         visit.end();
         is_idle
+    }
+
+    /// Stops a processor that panicked in a visit. The turn that retires it counts as the run.
+    #[cold]
+    fn poison(&mut self, at: &Station<'_>, visit: &Visit<'_, '_, '_>, panic: Payload) {
+        visit.leave(Post::POISON);
+        self.debt = Debt::FenceAndWake;
+        self.pay_debt(at.shared);
+        let id = at.shared.ready.id(visit.index, visit.state.generation());
+        at.shared.report_panic(id, panic);
+        at.status.leave_run();
     }
 
     /// A turn with requests, a stop, priority, or nothing to do.
@@ -102,6 +109,7 @@ impl Worker {
         events: Events,
     ) {
         if taken.is_poisoned() {
+            at.status.begin_run(turn.index(), taken.generation());
             return retire(at, turn, taken, None);
         }
         if events.is_empty() && !taken.may_have_requests() {

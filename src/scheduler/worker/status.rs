@@ -56,8 +56,13 @@ impl Status {
     }
 
     #[inline]
-    pub(super) fn end_run(&self) {
+    pub(super) fn leave_run(&self) {
         self.running.store(0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn end_run(&self) {
+        self.leave_run();
         self.runs.add(1);
     }
 
