@@ -223,8 +223,11 @@ fn a_scheduler_frees_everything(workers: usize) {
         (0..1000).for_each(|_| _ = busy_processor(&handle, &dropped));
         scheduler.shutdown();
     };
-    // The first sets up whatever the standard library keeps for the process.
+    // The first sets up whatever the standard library keeps for the process. It also keeps a little
+    // for each thread that has waited on a channel, which `build` does only if a worker starts slowly.
     life();
+    let (_sender, silent) = std::sync::mpsc::channel::<()>();
+    assert!(silent.recv_timeout(10 * MS).is_err());
     let grown = meter();
     (0..3).for_each(|_| life());
     assert_eq!(grown(), 0);
