@@ -144,7 +144,7 @@ EXTRA = "\nimpl Snapshot { pub(crate) fn is_idle(self) -> bool { self.0 & SCHEDU
 
 def copy_sources() -> None:
     """A workspace of loom-tests alone, with fresh times so that cargo builds it again."""
-    for folder in ("src/scheduler", "loom-tests"):
+    for folder in ("src", "loom-tests"):
         shutil.rmtree(WORK / folder, ignore_errors=True)
         shutil.copytree(ROOT / folder, WORK / folder, copy_function=shutil.copy)
     shutil.copy(ROOT / "Cargo.lock", WORK)

@@ -43,6 +43,8 @@
 #![warn(missing_docs, missing_debug_implementations)]
 
 mod scheduler;
+mod sync;
+mod wait;
 
 pub use scheduler::*;
 

@@ -9,6 +9,11 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/scheduler/mod.rs"]
 mod scheduler;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/sync.rs"]
+mod sync;
+#[path = "../../src/wait.rs"]
+mod wait;
 
 mod harness;
 mod models;

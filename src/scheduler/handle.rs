@@ -6,13 +6,13 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use super::ready::Post;
+use super::role::Role;
 use super::shared::Shared;
-use super::sync::Arc;
-use super::wait::Role;
 use super::{
     Cancellation, Context, Error, Events, Processor, ProcessorId, ProcessorOptions, Reply,
     Reservation, Timer,
 };
+use crate::sync::Arc;
 
 /// Registers, schedules and stops processors. Cheap to clone, and safe to use inside a run.
 ///

@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 
 use super::clock::Nanos;
 use super::shared::Shared;
-use super::sync::Mutex;
+use crate::sync::Mutex;
 
 /// Longer times are recorded as this: some 137 s, where the slots' stamps wrap.
 const LONGEST: Nanos = 1 << 37;

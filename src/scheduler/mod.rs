@@ -23,10 +23,9 @@ mod processor;
 pub(crate) mod ready;
 mod report;
 mod reservation;
+mod role;
 pub(crate) mod services;
 mod shared;
-pub(crate) mod sync;
-pub(crate) mod wait;
 pub(crate) mod worker;
 
 pub use context::Context;

@@ -10,8 +10,8 @@ use super::config::Config;
 use super::ready::{Ready, Turn};
 use super::report::{Payload, Reporter, contain};
 use super::services::{Attachments, Jobs, Schedule};
-use super::sync::{AtomicBool, Ordering};
 use super::worker::Status;
+use crate::sync::{AtomicBool, Ordering};
 
 pub(crate) struct Shared {
     pub(crate) ready: Ready,

@@ -6,8 +6,8 @@ use std::task::{self, Poll, Waker};
 
 use crate::harness::*;
 use crate::scheduler::mailbox::{Builder, ByteBudget, Receiver, SendErrorKind, Sender};
-use crate::scheduler::wait::{Signal, block_on};
 use crate::scheduler::{Context, Events, Handle, ProcessorOptions, Reservation};
+use crate::wait::{Signal, block_on};
 
 type Mailbox = (Sender<usize>, Receiver<usize>);
 

@@ -4,8 +4,8 @@ use std::pin::pin;
 
 use crate::harness::*;
 use crate::scheduler::services::reply::promise;
-use crate::scheduler::wait::block_on;
 use crate::scheduler::{Context, Error, Events, Processor, ProcessorOptions};
+use crate::wait::block_on;
 
 struct Counter(loom::cell::Cell<u32>);
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::harness::*;
-use crate::scheduler::wait::Signal;
 use crate::scheduler::{Context, Events, Handle, ProcessorId, ProcessorOptions};
+use crate::wait::Signal;
 
 const A: Events = Events::USER_0;
 

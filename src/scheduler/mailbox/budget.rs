@@ -9,7 +9,7 @@ use std::fmt;
 use std::task::Waker;
 
 use super::waiters::{Ticket, Waiters};
-use crate::scheduler::sync::{Arc, AtomicUsize, Mutex, Ordering};
+use crate::sync::{Arc, AtomicUsize, Mutex, Ordering};
 
 /// Set while a sender may be on the list. Changed only under the list's lock.
 const WAITING: usize = 1 << (usize::BITS - 1);

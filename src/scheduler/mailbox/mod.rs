@@ -54,8 +54,8 @@ pub use error::{SendError, SendErrorKind};
 pub use receiver::Receiver;
 pub use sender::Sender;
 
-use crate::scheduler::sync::{Arc, Mutex};
 use crate::scheduler::{Events, Handle, ProcessorId};
+use crate::sync::{Arc, Mutex};
 use queue::Queue;
 
 /// How many messages past its capacity a mailbox accepts from [`Sender::send_control`].

@@ -5,8 +5,8 @@ use std::task::Waker;
 use std::{fmt, mem};
 
 use super::queue::{Entry, Popped, Queue};
-use crate::scheduler::sync::{Arc, Mutex};
 use crate::scheduler::{Context, Events};
+use crate::sync::{Arc, Mutex};
 
 /// Takes messages out of a mailbox. Keep it in the processor's state.
 ///

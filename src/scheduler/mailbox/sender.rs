@@ -10,9 +10,9 @@ use super::error::{SendError, SendErrorKind};
 use super::queue::{Class, Entry, Queue};
 use super::waiting_send::{Enlistment, WaitingSend};
 use crate::scheduler::ready::Post;
-use crate::scheduler::sync::{Arc, Mutex};
-use crate::scheduler::wait::block_on;
 use crate::scheduler::{Events, Handle, ProcessorId};
+use crate::sync::{Arc, Mutex};
+use crate::wait::block_on;
 
 /// Puts messages into a mailbox and schedules its processor. Clone it for more senders.
 ///

@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use super::pinning::{Plan, pin_this_thread};
 use super::{Builder, timer_thread};
-use crate::scheduler::wait::Role;
+use crate::scheduler::role::Role;
 use crate::scheduler::worker::Worker;
 use crate::scheduler::{BuildError, Handle, Report, ShutdownError};
 

@@ -3,8 +3,8 @@
 
 use super::threads::spawn;
 use crate::scheduler::Handle;
+use crate::scheduler::role::Role;
 use crate::scheduler::services::StallWatch;
-use crate::scheduler::wait::Role;
 
 pub(super) fn keep_time(handle: &Handle, role: Role) {
     let shared = handle.shared();

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::scheduler::sync::{AtomicU32, AtomicU64, Mutex, Ordering};
 use crate::scheduler::{Events, ProcessorId};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, Ordering};
 
 /// The last two epochs that carried one flag. The newer may not be published yet.
 struct History {

@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use crate::scheduler::sync::AtomicU64;
+use crate::sync::AtomicU64;
 
 /// Zeroed cells whose pages are not resident until they are used. They come from the system's
 /// allocator, because others may clear them by hand or back them with huge pages.

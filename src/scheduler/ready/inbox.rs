@@ -19,7 +19,7 @@ use crossbeam_utils::CachePadded;
 
 use super::cells::ZeroedCells;
 use super::once::OnceBox;
-use crate::scheduler::sync::{AtomicPtr, AtomicU64, Ordering};
+use crate::sync::{AtomicPtr, AtomicU64, Ordering};
 
 const SEAL: u32 = u32::MAX;
 

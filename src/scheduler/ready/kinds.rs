@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use crate::scheduler::sync::sized;
 use crate::scheduler::{Context, Events, Processor};
+use crate::sync::sized;
 
 /// A type's number takes this many bits.
 pub(crate) const KIND_BITS: u32 = sized(10, 3);

@@ -1,7 +1,7 @@
 //! The front of a shard's queue: a ring that only the shard's worker fills, with plain stores,
 //! and that any worker can take from. Nothing in it is private, so a blocked run strands nothing.
 
-use crate::scheduler::sync::{AtomicU32, AtomicU64, Ordering, sized};
+use crate::sync::{AtomicU32, AtomicU64, Ordering, sized};
 
 const CAPACITY: usize = sized(8192, 2) as usize;
 

@@ -31,8 +31,8 @@ use self::sweep::Sweep;
 use self::table::{MAX_PROCESSORS, Table};
 use self::visit::Visits;
 use super::clock::Clock;
-use super::sync::{AtomicBool, Mutex, Ordering, sized};
 use super::{Error, ProcessorId};
+use crate::sync::{AtomicBool, Mutex, Ordering, sized};
 
 pub(crate) use self::registry::Reserved;
 pub(crate) use self::seat::{BATCH, Seat};

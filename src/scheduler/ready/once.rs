@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use crate::scheduler::sync::{AtomicPtr, Ordering};
+use crate::sync::{AtomicPtr, Ordering};
 
 /// Like `OnceLock<Box<T>>`, but one word wide and visible to loom.
 ///

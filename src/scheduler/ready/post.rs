@@ -4,8 +4,8 @@ use super::Ready;
 use super::prefetch::prefetch;
 use super::slot::{Claim, Turn};
 use super::state::Post;
-use crate::scheduler::sync::Ordering;
 use crate::scheduler::{Error, Events, ProcessorId};
+use crate::sync::Ordering;
 
 /// How many IDs ahead a bulk post prefetches.
 const LOOKAHEAD: usize = 8;

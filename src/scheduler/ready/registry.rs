@@ -7,8 +7,8 @@ use super::slot::{Slot, Turn};
 use super::state::Post;
 use super::table::Unused;
 use super::{Ready, Shard};
-use crate::scheduler::sync::Ordering;
 use crate::scheduler::{Error, Events, Processor, ProcessorId};
+use crate::sync::Ordering;
 
 /// **The access rule.** An index is in a `vacant` list only between its `vacate` and its next `occupy`.
 pub(crate) struct Registry {

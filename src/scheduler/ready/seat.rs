@@ -14,8 +14,8 @@ use super::post::is_sampled;
 use super::prefetch::prefetch;
 use super::slot::{Note, Turn};
 use super::{Ready, Shard};
-use crate::scheduler::sync::{Ordering, fence, sized};
 use crate::scheduler::{Error, Events, ProcessorId};
+use crate::sync::{Ordering, fence, sized};
 
 /// How many places ahead a worker prefetches slots, and then what those point to.
 pub(super) const SLOT_LOOKAHEAD: u64 = 24;

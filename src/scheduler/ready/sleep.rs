@@ -23,7 +23,7 @@
 
 use crossbeam_utils::CachePadded;
 
-use crate::scheduler::sync::{AtomicBool, AtomicUsize, Ordering, Parker, fence, seq_cst_order};
+use crate::sync::{AtomicBool, AtomicUsize, Ordering, Parker, fence, seq_cst_order};
 
 const ONE_ASLEEP: usize = 1;
 const ONE_SEARCHING: usize = 1 << 16;

@@ -15,8 +15,8 @@ use std::ptr::{self, NonNull};
 use super::kinds::{KIND_BITS, Kind, Kinds, Methods};
 use super::prefetch::prefetch;
 use super::state::{Finished, Post, Posted, Snapshot, State};
-use crate::scheduler::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, UnsafeCell};
 use crate::scheduler::{Context, Events, Processor};
+use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, UnsafeCell};
 
 #[repr(C, align(32))]
 pub(crate) struct Slot {

@@ -18,7 +18,7 @@
 //! | stopping, or vacant | `STOPPED`; every post is refused | `occupy`, with a new generation |
 
 use crate::scheduler::Events;
-use crate::scheduler::sync::{AtomicU64, Ordering, sized};
+use crate::sync::{AtomicU64, Ordering, sized};
 
 const FLAGS: u64 = u32::MAX as u64;
 const STOPPED: u64 = Events::STOPPED.bits() as u64;

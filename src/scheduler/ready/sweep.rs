@@ -7,7 +7,7 @@ use super::seat::{BATCH, Seat};
 use super::slot::{Claim, Slot, Turn};
 use super::state::Post;
 use super::table::{END, INDEX_BITS, Table};
-use crate::scheduler::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU64, Ordering};
 
 /// How far the sweep of one shard has come: an epoch and a slot index in one word.
 ///

@@ -3,7 +3,7 @@
 
 use super::once::OnceBox;
 use super::slot::Slot;
-use crate::scheduler::sync::{AtomicU32, Ordering, sized};
+use crate::sync::{AtomicU32, Ordering, sized};
 
 /// The indices set aside for a block.
 const BLOCK_STRIDE: u32 = sized(4096, 4);

@@ -26,8 +26,8 @@ use super::seat::{PREFETCHES, SLOT_LOOKAHEAD, Seat};
 use super::slot::{Slot, Turn};
 use super::state::{Post, Snapshot};
 use super::sweep::Bookmark;
-use crate::scheduler::sync::{AtomicU32, Ordering, fence, seq_cst_order};
 use crate::scheduler::{Context, Events};
+use crate::sync::{AtomicU32, Ordering, fence, seq_cst_order};
 
 const NONE: u32 = u32::MAX;
 /// How many slots beyond the prefetched processor a round prefetches the slots themselves.

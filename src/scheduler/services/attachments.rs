@@ -10,8 +10,8 @@ use crossbeam_utils::CachePadded;
 use super::requests::Request;
 use crate::scheduler::report::contain;
 use crate::scheduler::shared::Shared;
-use crate::scheduler::sync::{Mutex, MutexGuard, sized};
 use crate::scheduler::{Error, ProcessorId};
+use crate::sync::{Mutex, MutexGuard, sized};
 
 const STRIPES: u32 = sized(32, 1);
 

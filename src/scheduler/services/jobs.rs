@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::by_owner::ByOwner;
 use super::reply::{Promise, Reply, promise};
 use crate::scheduler::shared::Shared;
-use crate::scheduler::sync::{Condvar, Mutex};
 use crate::scheduler::{Error, Events, Handle, ProcessorId};
+use crate::sync::{Condvar, Mutex};
 
 /// Lets a blocking job see that its work is no longer wanted.
 #[derive(Debug, Clone)]

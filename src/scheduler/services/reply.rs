@@ -7,8 +7,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::scheduler::Error;
-use crate::scheduler::sync::{Arc, Mutex};
-use crate::scheduler::wait::{Role, block_on};
+use crate::scheduler::role::Role;
+use crate::sync::{Arc, Mutex};
+use crate::wait::block_on;
 
 enum Exchange<R> {
     Waiting(Option<Waker>),

@@ -8,8 +8,8 @@ use super::ticks::Ticks;
 use crate::scheduler::clock::{Nanos, nanos};
 use crate::scheduler::ready::Post;
 use crate::scheduler::shared::Shared;
-use crate::scheduler::sync::{Condvar, Mutex};
 use crate::scheduler::{Error, Events, ProcessorId};
+use crate::sync::{Condvar, Mutex};
 
 /// The most timers taken out under one hold of the lock.
 const TIMERS_PER_HOLD: usize = 256;

@@ -5,7 +5,7 @@ use std::hint::spin_loop;
 use super::{Debt, Station, Worker};
 use crate::scheduler::clock::{Clock, Nanos};
 use crate::scheduler::shared::Shared;
-use crate::scheduler::sync::{Ordering, fence};
+use crate::sync::{Ordering, fence};
 
 /// A spinning worker looks at its queue this often. Each look takes the cache line from a
 /// producer, so that looking more often would slow down the very work that it waits for.

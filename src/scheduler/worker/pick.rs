@@ -7,7 +7,7 @@
 use super::{Debt, Station, Worker};
 use crate::scheduler::clock::Nanos;
 use crate::scheduler::ready::{BATCH, Seat, Swept, Turn};
-use crate::scheduler::sync::sized;
+use crate::sync::sized;
 
 const MAX_PRIORITY_STREAK: u32 = 4;
 const BURST: u32 = sized(32, 2);

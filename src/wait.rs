@@ -1,40 +1,10 @@
-//! Blocking a thread on a future, and knowing which threads must not.
+//! Blocking a thread on a future. Every layer waits through this.
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use super::sync::{Arc, Condvar, Mutex};
-
-/// What the current thread is to the schedulers of this process.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Outside,
-    Worker,
-    /// The timer thread, or one of the blocking lane.
-    Service {
-        scheduler: u32,
-    },
-}
-
-thread_local! {
-    static ROLE: Cell<Role> = const { Cell::new(Role::Outside) };
-}
-
-impl Role {
-    pub(crate) fn assume(self) {
-        ROLE.set(self);
-    }
-
-    pub(crate) fn is_worker() -> bool {
-        ROLE.get() == Self::Worker
-    }
-
-    pub(crate) fn serves(scheduler: u32) -> bool {
-        ROLE.get() == Self::Service { scheduler }
-    }
-}
+use crate::sync::{Arc, Condvar, Mutex};
 
 /// A flag that one thread waits for and others raise.
 #[derive(Debug, Default)]
