@@ -62,18 +62,28 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the nodes, with their data under the system's temporary directory.
     pub fn start(program: impl AsRef<Path>, nodes: usize, ranges: u32) -> anyhow::Result<Self> {
+        let mut cluster = Self::stopped(program, nodes, ranges)?;
+        cluster.start_nodes(&Vec::from_iter(0..nodes))?;
+        Ok(cluster)
+    }
+
+    /// Chooses the addresses, and starts nothing.
+    pub fn stopped(program: impl AsRef<Path>, nodes: usize, ranges: u32) -> anyhow::Result<Self> {
         let addresses =
             || -> anyhow::Result<Vec<_>> { (0..nodes).map(|_| free_address()).collect() };
-        let mut cluster = Self {
+        Ok(Self {
             http: addresses()?,
             program: program.as_ref().into(),
             ranges,
             peers: addresses()?.iter().map(ToString::to_string).collect(),
             processes: (0..nodes).map(|_| None).collect(),
             directory: TempDir::with_prefix("turnwheel-node-")?,
-        };
-        cluster.start_nodes(&Vec::from_iter(0..nodes))?;
-        Ok(cluster)
+        })
+    }
+
+    /// A node's data directory, which exists once the node has started.
+    pub fn directory(&self, node: usize) -> PathBuf {
+        self.directory.path().join((node + 1).to_string())
     }
 
     /// Starts stopped nodes together, and waits until they listen.
@@ -86,7 +96,7 @@ impl Cluster {
                 .args(["serve", "--id", &id, "--peers", &self.peers.join(",")])
                 .args(["--http", &self.http[node].to_string()])
                 .args(["--ranges", &self.ranges.to_string(), "--dir"])
-                .arg(self.directory.path().join(&id))
+                .arg(self.directory(node))
                 .stdout(Stdio::piped())
                 .spawn()?;
             outputs.extend(process.stdout.take());

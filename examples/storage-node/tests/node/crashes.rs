@@ -14,13 +14,12 @@ use turnwheel_node::load::cluster::{Cluster, settle};
 
 use crate::oracle::{History, Oracle};
 use crate::support::{
-    Feed, bytes, cluster, get, pause, put, run, timestamp, try_get, try_write, until,
+    Feed, Versions, bytes, cluster, get, pause, put, run, stored_versions, timestamp, try_get,
+    try_write, until,
 };
 
 const RANGES: u32 = 8;
 const WRITERS: u8 = 6;
-
-type Versions = BTreeMap<(Bytes, Timestamp), Option<Bytes>>;
 
 /// What the clients know. They all run on one thread.
 #[derive(Default)]
@@ -134,14 +133,6 @@ async fn kill_and_restart(cluster: &mut Cluster, clients: &Clients) {
     }
     cluster.start_nodes(&[0, 1, 2]).unwrap();
     clients.progress().await;
-}
-
-async fn stored_versions(node: SocketAddr, end: Timestamp) -> Versions {
-    let mut feed = Feed::open(node, "since=0").await.unwrap();
-    let lines = feed.values_until(end).await;
-    let version = |line| (bytes(line, "key").unwrap(), timestamp(line));
-    let versions = lines.iter().map(|it| (version(it), bytes(it, "value")));
-    versions.collect()
 }
 
 #[test]

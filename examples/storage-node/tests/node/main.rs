@@ -8,3 +8,4 @@ mod oracle;
 mod overload;
 mod process;
 mod support;
+mod upgrade;

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -132,4 +133,15 @@ impl Feed {
             }
         }
     }
+}
+
+pub type Versions = BTreeMap<(Bytes, Timestamp), Option<Bytes>>;
+
+/// All of history, up to a checkpoint at or above `end`.
+pub async fn stored_versions(node: SocketAddr, end: Timestamp) -> Versions {
+    let mut feed = Feed::open(node, "since=0").await.unwrap();
+    let lines = feed.values_until(end).await;
+    let version = |line| (bytes(line, "key").unwrap(), timestamp(line));
+    let versions = lines.iter().map(|it| (version(it), bytes(it, "value")));
+    versions.collect()
 }
