@@ -5,14 +5,14 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 #[cfg(turnwheel_loom)]
-use loom::sync as primitives;
+use {crate::shim::atomic, loom::sync as primitives};
 #[cfg(not(turnwheel_loom))]
-use std::sync as primitives;
+use {std::sync as primitives, std::sync::atomic};
 
-pub(crate) use primitives::MutexGuard;
-pub(crate) use primitives::atomic::{
+pub(crate) use atomic::{
     AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
+pub(crate) use primitives::MutexGuard;
 pub(crate) use std::sync::Arc;
 
 #[cfg(turnwheel_loom)]
@@ -26,15 +26,6 @@ pub(crate) const fn sized(shipped: u32, modelled: u32) -> u32 {
         modelled
     } else {
         shipped
-    }
-}
-
-/// Stands between a `SeqCst` write and a `SeqCst` load that must not pass it. The memory model
-/// orders those already, but loom weakens them to `AcqRel` and needs a fence to say the same.
-#[inline]
-pub(crate) fn seq_cst_order() {
-    if cfg!(turnwheel_loom) {
-        fence(Ordering::SeqCst);
     }
 }
 

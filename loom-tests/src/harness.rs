@@ -10,6 +10,8 @@ use loom::thread::{self, JoinHandle};
 use crate::scheduler::clock::Clock;
 use crate::scheduler::worker::Worker;
 use crate::scheduler::{Context, Events, Handle, Processor, Scheduler};
+use crate::shim::order::begin_execution;
+pub use crate::shim::order::unexplored;
 
 const STACK_WORDS: usize = 1 << 13;
 
@@ -26,6 +28,7 @@ where
     builder.max_branches = 10_000;
     let outcomes = Arc::clone(&seen);
     builder.check(move || {
+        begin_execution();
         let outcome = model();
         outcomes.lock().unwrap().insert(outcome);
     });

@@ -1,7 +1,7 @@
 //! loom models of the scheduler. This crate compiles the library's own source files against
 //! loom's primitives, at tiny capacities; it holds no copy of any algorithm.
 //!
-//! `plant_bugs.py` shows that the models can fail.
+//! `weaken.py` and `plant_bugs.py` show that the models can fail.
 
 #![cfg(test)]
 
@@ -17,5 +17,6 @@ mod wait;
 
 mod harness;
 mod models;
+mod shim;
 
 const _: () = assert!(cfg!(turnwheel_loom), "the models would check std's atomics");

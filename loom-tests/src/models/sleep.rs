@@ -102,12 +102,13 @@ fn blocked_neighbour(
         let blocker = waiting.start(blocker).unwrap();
 
         if both_asleep {
-            loom::stop_exploring();
-            let workers = [start(&handle, first), start(&handle, second)];
-            while !handle.shared().ready.sleep.all_asleep() {
-                loom::thread::yield_now();
-            }
-            loom::explore();
+            let workers = unexplored(|| {
+                let workers = [start(&handle, first), start(&handle, second)];
+                while !handle.shared().ready.sleep.all_asleep() {
+                    loom::thread::yield_now();
+                }
+                workers
+            });
             wake(&handle, [blocker, other]);
             workers
                 .into_iter()

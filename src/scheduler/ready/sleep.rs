@@ -23,7 +23,7 @@
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicBool, AtomicUsize, Ordering, Parker, fence, seq_cst_order};
+use crate::sync::{AtomicBool, AtomicUsize, Ordering, Parker, fence};
 
 const ONE_ASLEEP: usize = 1;
 const ONE_SEARCHING: usize = 1 << 16;
@@ -55,7 +55,6 @@ impl Sleep {
     /// Whether some worker sleeps and none searches. Call it after a `SeqCst` write or fence.
     #[inline]
     pub(crate) fn needs_waking(&self) -> bool {
-        seq_cst_order();
         (ONE_ASLEEP..ONE_SEARCHING).contains(&self.counts.load(Ordering::SeqCst))
     }
 

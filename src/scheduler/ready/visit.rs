@@ -27,7 +27,7 @@ use super::slot::{Slot, Turn};
 use super::state::{Post, Snapshot};
 use super::sweep::Bookmark;
 use crate::scheduler::{Context, Events};
-use crate::sync::{AtomicU32, Ordering, fence, seq_cst_order};
+use crate::sync::{AtomicU32, Ordering, fence};
 
 const NONE: u32 = u32::MAX;
 /// How many slots beyond the prefetched processor a round prefetches the slots themselves.
@@ -84,7 +84,6 @@ impl<'a> Seat<'a> {
     /// and the caller owes a wake-up.
     #[inline(always)]
     pub(crate) fn unless_visited<'t>(&self, turn: Turn<'t>) -> Option<Turn<'t>> {
-        seq_cst_order();
         if self.ready.broadcasts.epoch() == turn.slot().seen_epoch() {
             return Some(turn);
         }
@@ -106,11 +105,10 @@ impl<'a> Seat<'a> {
             result.is_ok()
         };
         let index = turn.into_index();
-        if replace(NONE, index) {
-            seq_cst_order();
-            if visits.visiting.load(Ordering::SeqCst) == index || !replace(index, NONE) {
-                return;
-            }
+        if replace(NONE, index)
+            && (visits.visiting.load(Ordering::SeqCst) == index || !replace(index, NONE))
+        {
+            return;
         }
         // SAFETY: the index never went into `deferred`, or has been taken out again.
         unsafe { self.requeue(index) };
