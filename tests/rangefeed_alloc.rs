@@ -2,40 +2,14 @@
 
 #![cfg(feature = "rangefeed")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "common/allocator.rs"]
+mod allocator;
+
 use std::time::Duration;
 
 use turnwheel::kv::{Bytes, NoTransactions, Op, Span, SystemClock, Timestamp, Value};
 use turnwheel::rangefeed::{Event, Hub, Rangefeed, Registration, Subscription};
 use turnwheel::{Scheduler, Stepper};
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[allow(unsafe_code)]
-// SAFETY: every request goes to the system allocator unchanged, and counting does not allocate.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size().cast_signed());
-        // SAFETY: the caller's promises about `layout` are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size().cast_signed());
-        // SAFETY: `pointer` came from `System.alloc` above, with this layout.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 static PAYLOAD: [u8; 19] = [7; 19];
 
@@ -123,9 +97,9 @@ fn an_op_costs_at_most_one_allocation_however_many_subscribe() {
             let mut store = Store::new();
             let mut range = store.range(subscribers);
             (0..4).for_each(|_| store.round(&mut range, ops_per_round));
-            let before = ALLOCATIONS.get();
+            let before = allocator::of_thread().allocations;
             (0..10).for_each(|_| store.round(&mut range, ops_per_round));
-            let allocations = ALLOCATIONS.get() - before;
+            let allocations = allocator::of_thread().allocations - before;
             assert!(
                 allocations <= allowed_per_op * 10 * ops_per_round,
                 "{allocations} allocations in 10 rounds of {ops_per_round}, for {subscribers} subscribers"
@@ -138,8 +112,8 @@ fn an_op_costs_at_most_one_allocation_however_many_subscribe() {
 fn an_idle_range_with_a_registration_stays_under_2048_bytes() {
     const RANGES: isize = 2000;
     let mut store = Store::new();
-    let before = LIVE_BYTES.get();
-    let per_range = || (LIVE_BYTES.get() - before) / RANGES;
+    let before = allocator::of_thread().live_bytes;
+    let per_range = || (allocator::of_thread().live_bytes - before) / RANGES;
     let mut ranges: Vec<_> = (0..RANGES).map(|_| store.range(1)).collect();
     assert!(per_range() < 2048, "{} B when new", per_range());
 
@@ -161,7 +135,7 @@ fn ranges_and_registrations_that_come_and_go_leave_nothing_behind() {
             drop(lasting.register(Registration::new(lasting.span().clone())));
         }
         store.idle();
-        LIVE_BYTES.get()
+        allocator::of_thread().live_bytes
     };
     let (warm, later) = (churn(1000), churn(3000));
     assert!(later - warm < 3000, "{} B were left", later - warm);

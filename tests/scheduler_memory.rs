@@ -1,47 +1,21 @@
 //! What the scheduler allocates. The allocator counts the whole process, so the checks run one after
 //! another as a single test.
 
+#[path = "common/allocator.rs"]
+mod allocator;
 #[path = "scheduler/support.rs"]
 mod support;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use support::*;
 use turnwheel::mailbox::{self, ByteBudget};
 use turnwheel::{Context, Events, Handle, ProcessorId, ProcessorOptions, WorkerState};
 
-struct Counting;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-#[allow(unsafe_code)]
-// SAFETY: every call is passed to `System` unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, SeqCst);
-        LIVE_BYTES.fetch_add(layout.size(), SeqCst);
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), SeqCst);
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 /// Returns the growth in live bytes since it was made.
 fn meter() -> impl Fn() -> usize {
-    let start = LIVE_BYTES.load(SeqCst);
-    move || LIVE_BYTES.load(SeqCst).saturating_sub(start)
+    let start = allocator::of_process().live_bytes;
+    move || usize::try_from(allocator::of_process().live_bytes - start).unwrap_or(0)
 }
 
 #[test]
@@ -108,10 +82,10 @@ fn steady_state_scheduling_allocates_nothing(workers: usize) {
     runs.wait_for(COUNT);
     routes.iter().for_each(|(_, route)| wave(route));
     for (name, route) in routes {
-        let before = ALLOCATIONS.load(SeqCst);
+        let before = allocator::of_process().allocations;
         (0..5).for_each(|_| wave(route));
         assert_eq!(
-            ALLOCATIONS.load(SeqCst) - before,
+            allocator::of_process().allocations - before,
             0,
             "allocations by {name}"
         );
@@ -168,9 +142,9 @@ fn a_lone_small_message_allocates_nothing() {
         settle(&mut stepper);
     };
     send();
-    let before = ALLOCATIONS.load(SeqCst);
+    let before = allocator::of_process().allocations;
     (0..100).for_each(|_| send());
-    assert_eq!(ALLOCATIONS.load(SeqCst) - before, 0);
+    assert_eq!(allocator::of_process().allocations - before, 0);
 }
 
 fn cancelled_timers_and_finished_requests_leave_nothing() {

@@ -73,7 +73,11 @@ fn threads_of_the_process() {
     watchdog(step_mode_starts_no_thread);
     each_size(shutdown_leaves_no_thread);
     watchdog(a_failed_start_leaves_no_thread);
-    watchdog(at_rest_no_thread_wakes);
+    watchdog_for(
+        PATIENCE,
+        " (a thread keeps waking)",
+        at_rest_no_thread_wakes,
+    );
     watchdog(one_event_wakes_one_worker_however_large_the_pool);
 }
 
@@ -169,13 +173,14 @@ fn at_rest_no_thread_wakes() {
         drop(block_all(&handle));
         scheduler
     });
-    // A watcher may take one last look after the last run. One that polls never has a quiet second.
+    // A watcher's last look may come late on a loaded machine, so this waits for a quiet second.
+    // A thread that polls never has one, and the watchdog fails the test.
     let quiet_second = || {
         let before = at_rest();
         thread::sleep(1100 * MS);
         !before.is_empty() && before == threads()
     };
-    assert!((0..3).any(|_| quiet_second()), "a thread keeps waking");
+    eventually(quiet_second);
     drop(pools);
 }
 

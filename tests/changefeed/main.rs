@@ -2,6 +2,8 @@
 
 #![cfg(all(feature = "changefeed", feature = "memstore"))]
 
+#[path = "../common/allocator.rs"]
+mod allocator;
 #[cfg(feature = "avro")]
 mod avro;
 mod failures;
@@ -12,7 +14,7 @@ mod memory;
 mod messages;
 mod progress;
 mod schema_changes;
-#[path = "../feed/support/seeds.rs"]
+#[path = "../common/seeds.rs"]
 mod seeds;
 mod simulation;
 mod tables;

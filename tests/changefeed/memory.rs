@@ -1,46 +1,13 @@
 //! A backfill's memory does not grow with its table.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use turnwheel::changefeed::{InitialScan, WriterSink};
 
+use crate::allocator::peak_growth;
 use crate::world::{Feed, World, diff};
-
-thread_local! {
-    /// This thread's live bytes and their peak. A stepped store runs on the test's own thread.
-    static BYTES: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-fn count(change: isize) {
-    let (live, peak) = BYTES.get();
-    BYTES.set((live + change, peak.max(live + change)));
-}
-
-// SAFETY: every call goes to `System` unchanged, and counting neither allocates nor unwinds.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size().cast_signed());
-        // SAFETY: the caller's duties are the same as `System`'s.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(-layout.size().cast_signed());
-        // SAFETY: `pointer` came from `System` with this layout.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 struct Lines(Arc<AtomicUsize>);
 
@@ -67,11 +34,12 @@ fn peak_of_backfill(rows: usize) -> isize {
     let mut feed = Feed::new(world.builder(&["foo"], options).build(sink).unwrap());
     world.catch_up(&mut feed);
 
-    BYTES.set((0, 0));
-    world.add_filled("foo", "b");
-    world.catch_up(&mut feed);
+    let peak = peak_growth(|| {
+        world.add_filled("foo", "b");
+        world.catch_up(&mut feed);
+    });
     assert_eq!(lines.load(Ordering::SeqCst), rows);
-    BYTES.get().1
+    peak
 }
 
 #[test]

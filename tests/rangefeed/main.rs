@@ -4,6 +4,8 @@
 
 #[path = "../oracle/mod.rs"]
 mod oracle;
+#[path = "../common/seeds.rs"]
+mod seeds;
 mod support;
 
 mod budget;

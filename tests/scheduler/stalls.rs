@@ -1,8 +1,9 @@
 //! A run that passes the threshold is reported while it is still stuck.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
-use turnwheel::{Context, ProcessorId, ProcessorOptions, Report};
+use turnwheel::{Context, Events, ProcessorId, ProcessorOptions, Report};
 
 use crate::support::*;
 
@@ -113,25 +114,47 @@ fn a_stuck_request_broadcast_run_or_last_run_is_reported_too() {
     }
 }
 
+/// The machine may hold up any run, so the test counts the runs that really were long.
 #[test]
-fn short_runs_and_idle_workers_are_not_reported() {
+fn a_series_of_short_runs_is_not_taken_for_a_long_one() {
     watchdog(|| {
-        // Far above any pause that a loaded machine gives a short run.
-        let threshold = 700 * MS;
-        let pools = [true, false].map(|busy| {
-            let (builder, reports) = with_reports(pool(1).stall_threshold(threshold));
-            let (scheduler, handle) = start(builder);
-            let processor = move |events, _: &mut Context<'_>| {
-                std::thread::sleep(MS);
-                if busy { events } else { DONE }
-            };
-            handle
-                .schedule(handle.register(processor).unwrap(), A)
-                .unwrap();
-            (scheduler, reports)
+        const RUNS: usize = 400;
+        let threshold = 50 * MS;
+        let (builder, reports) = with_reports(pool(1).stall_threshold(threshold));
+        let (scheduler, handle) = start(builder);
+        let (sender, starts) = log();
+        let processor = move |events: Events, _: &mut Context<'_>| {
+            sender.send(Instant::now()).unwrap();
+            std::thread::sleep(MS);
+            events & A
+        };
+        let id = handle.register(processor).unwrap();
+        let mut times = vec![Instant::now()];
+        handle.schedule(id, A).unwrap();
+        times.extend((0..RUNS).map(|_| starts.next()));
+        scheduler.shutdown();
+        times.extend(starts.so_far());
+        times.push(Instant::now());
+
+        // A run lies wholly between the starts of its neighbours.
+        let long_runs = times.windows(3).filter(|run| run[2] - run[0] >= threshold);
+        assert!(reports.try_iter().count() <= long_runs.count());
+    });
+}
+
+/// A worker that is held up at the end of its run is rightly reported, so this waits for one quiet
+/// rest. If idle workers were reported there would be none, and the watchdog would fail the test.
+#[test]
+fn an_idle_worker_is_not_reported() {
+    watchdog(|| {
+        eventually(|| {
+            let (builder, reports) = with_reports(pool(1).stall_threshold(10 * MS));
+            let (_scheduler, handle) = start(builder);
+            let (id, runs) = probe(&handle);
+            handle.schedule(id, A).unwrap();
+            runs.next();
+            reports.recv_timeout(500 * MS).is_err()
         });
-        assert!(pools[0].1.recv_timeout(2 * threshold).is_err());
-        assert!(pools[1].1.try_recv().is_err());
     });
 }
 

@@ -70,7 +70,7 @@ fn trace(seed: u64) -> Trace {
 fn the_same_seed_gives_the_same_order_and_other_seeds_give_others() {
     let mut orders = HashSet::new();
     let mut count = 0;
-    for seed in seeds(20) {
+    seeds::for_each_seed(20, |seed| {
         let order = trace(seed);
         assert!(order.len() > 100);
         // Neither the thread nor what the process did before may matter.
@@ -85,7 +85,7 @@ fn the_same_seed_gives_the_same_order_and_other_seeds_give_others() {
         );
         orders.insert(order);
         count += 1;
-    }
+    });
     assert_eq!(orders.len(), count);
 }
 

@@ -381,12 +381,12 @@ fn round(seed: u64) {
 #[test]
 fn random_calls_keep_the_contract() {
     let (length, start) = (
-        Duration::from_secs(env_number("TURNWHEEL_STRESS_SECS", 3)),
+        Duration::from_secs(seeds::env_number("TURNWHEEL_STRESS_SECS", 3)),
         Instant::now(),
     );
     let mut rounds = 0;
     while rounds < 3 || start.elapsed() < length {
-        let seed = env_number("TURNWHEEL_FIRST_SEED", 0) + rounds;
+        let seed = seeds::first_seed() + rounds;
         watchdog_for(2 * PATIENCE, &format!(" (seed {seed})"), move || {
             round(seed)
         });

@@ -3,6 +3,9 @@
 // Each test binary uses a different part.
 #![allow(dead_code)]
 
+#[path = "../common/seeds.rs"]
+pub mod seeds;
+
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -113,18 +116,6 @@ pub fn with_reports(builder: Builder) -> (Builder, mpsc::Receiver<Report>) {
         builder.on_report(move |report| drop(sender.send(report))),
         reports,
     )
-}
-
-pub fn env_number(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
-    })
-}
-
-pub fn seeds(default_count: u64) -> impl Iterator<Item = u64> {
-    (env_number("TURNWHEEL_FIRST_SEED", 0)..)
-        .take(env_number("TURNWHEEL_SEEDS", default_count) as usize)
 }
 
 /// Waits for a condition that nothing signals. The watchdog ends the wait if it never holds.

@@ -25,7 +25,7 @@ fn counters(
 
 #[test]
 fn the_bound_holds_for_random_posts_and_broadcasts() {
-    for seed in seeds(100) {
+    seeds::for_each_seed(100, |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut stepper, handle) = stepped(pool(1));
         let (count, hogs, (sender, ran)) = (random.usize(2..200), random.usize(0..4), log());
@@ -74,7 +74,7 @@ fn the_bound_holds_for_random_posts_and_broadcasts() {
                 }
             }
         }
-    }
+    });
 }
 
 #[test]

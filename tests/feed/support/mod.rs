@@ -3,6 +3,7 @@
 mod follower;
 mod rig;
 mod script;
+#[path = "../../common/seeds.rs"]
 mod seeds;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

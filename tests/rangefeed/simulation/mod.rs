@@ -7,7 +7,6 @@ mod client;
 mod workload;
 
 use std::collections::BTreeSet;
-use std::panic;
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -21,6 +20,7 @@ use turnwheel::rangefeed::{Error, Hub};
 use self::client::Client;
 use self::workload::{Workload, all_keys, random_span};
 use crate::oracle::History;
+use crate::seeds::for_each_seed;
 use crate::support::{Pool, on_threads};
 
 const DEFAULT_SEEDS: u64 = 300;
@@ -155,24 +155,10 @@ fn fault_name(status: &Error) -> &'static str {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
-    })
-}
-
 #[test]
 fn every_seed_passes_the_oracle_and_converges() {
-    let first = setting("TURNWHEEL_FIRST_SEED", 0);
-    let seeds = setting("TURNWHEEL_SEEDS", DEFAULT_SEEDS);
     let mut faults = BTreeSet::new();
-    for seed in (0..seeds).map(|index| first.wrapping_add(index)) {
-        match panic::catch_unwind(|| simulate(seed)) {
-            Ok(outcome) => faults.extend(outcome.faults),
-            Err(_) => panic!("repeat with TURNWHEEL_FIRST_SEED={seed} TURNWHEEL_SEEDS=1"),
-        }
-    }
+    let seeds = for_each_seed(DEFAULT_SEEDS, |seed| faults.extend(simulate(seed).faults));
     if seeds >= DEFAULT_SEEDS {
         assert_eq!(
             faults.len(),
