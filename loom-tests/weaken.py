@@ -1,0 +1,175 @@
+#!/usr/bin/env python3
+"""Weakens each ordering and removes each fence of the library in turn, and demands that a loom
+model fails, or that unseen.toml says why none can. It builds once: the shim weakens at run time.
+
+It tries the model that failed last time (caught.json, which it rewrites), and then those that
+reach the call, cheapest first.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import resource
+import subprocess
+import sys
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+sys.dont_write_bytecode = True
+from orderings import Weakening, in_library  # noqa: E402
+
+HERE = Path(__file__).resolve().parent
+CAUGHT, UNSEEN = HERE / "caught.json", HERE / "unseen.toml"
+SECONDS_PER_MODEL = 600
+SKIPPED = 77  # the exit status that .ci/run reports as a skip
+# loom gave up, which shows nothing about the code.
+NOT_EVIDENCE = re.compile(r"exceeded maximum number of branches|loom internal bug|left != right` failed\s+left: VersionVec")
+
+
+class Survey(NamedTuple):
+    cpu_seconds: float
+    sites: list[str]
+
+
+class Models:
+    """The built models, and what each reaches and costs. That is kept until the build changes."""
+
+    def __init__(self) -> None:
+        command = ["cargo", "test", "-p", "loom-tests", "--lib", "--no-run", "--message-format=json-render-diagnostics"]
+        build = subprocess.run(command, cwd=HERE.parent, stdout=subprocess.PIPE, text=True)
+        if build.returncode != 0:
+            sys.exit("the models do not compile")
+        (self.binary,) = filter(None, (json.loads(line).get("executable") for line in build.stdout.splitlines()))
+        listing = subprocess.check_output([self.binary, "--list"], text=True)
+        self.names: list[str] = re.findall(r"^(?!shim::)(\S+): test$", listing, re.M)
+        self.build = hashlib.sha256(Path(self.binary).read_bytes()).hexdigest()
+        self.cache = Path(self.binary).with_name("weaken-surveys.json")
+        saved = read_json(self.cache).get(self.build, {})
+        self.surveys = {model: Survey(*survey) for model, survey in saved.items()}
+
+    def run(self, model: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [self.binary, "--exact", model, "--nocapture"],
+            env=os.environ | variables | {"RUST_BACKTRACE": "0"},
+            capture_output=True,
+            text=True,
+            timeout=SECONDS_PER_MODEL,
+        )
+
+    def survey(self, model: str) -> Survey:
+        if model not in self.surveys:
+            start = cpu_seconds_of_children()
+            run = self.run(model, TURNWHEEL_LIST_SITES="1")
+            if run.returncode != 0:
+                sys.exit(f"{model} fails with nothing weakened:\n{run.stderr}")
+            sites = [os.path.normpath(site) for site in re.findall(r"reached (\S+:\d+:\d+)$", run.stdout, re.M)]
+            self.surveys[model] = Survey(cpu_seconds_of_children() - start, sites)
+            self.cache.write_text(json.dumps({self.build: self.surveys}))
+        return self.surveys[model]
+
+    def reaching(self, site: str, among: list[str]) -> list[str]:
+        """Cheapest first."""
+        models = [model for model in among if site in self.survey(model).sites]
+        return sorted(models, key=lambda model: self.survey(model).cpu_seconds)
+
+    def catches(self, model: str, weakening: Weakening) -> bool:
+        try:
+            run = self.run(model, TURNWHEEL_WEAKEN=f"{weakening.site}:{weakening.argument}:{weakening.order}")
+        except subprocess.TimeoutExpired:
+            return False
+        return run.returncode != 0 and not NOT_EVIDENCE.search(run.stderr)
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def read_json(path: Path) -> dict:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def read_unseen(names: set[str]) -> dict[str, str]:
+    unseen = tomllib.loads(UNSEEN.read_text())
+    for name, reason in unseen.items():
+        if name not in names:
+            sys.exit(f"{UNSEEN.name} lists a weakening that no longer exists: {name}")
+        if not isinstance(reason, str) or not reason.strip():
+            sys.exit(f"{UNSEEN.name} gives no reason for: {name}")
+    return unseen
+
+
+def judge(weakening: Weakening, models: Models, last: str | None, options: argparse.Namespace) -> tuple[str, str]:
+    """Returns the verdict, and the model that failed or else a remark."""
+    if last in models.names and models.reaching(weakening.site, [last]) and models.catches(last, weakening):
+        return "caught", last
+    chosen = [model for model in models.names if options.models in model]
+    reaching = models.reaching(weakening.site, chosen)
+    cheap = [model for model in reaching if models.survey(model).cpu_seconds <= options.cheap]
+    for model in cheap:
+        if model != last and models.catches(model, weakening):
+            return "caught", model
+    if not reaching:
+        return "UNREACHED", f"by {len(chosen)} models, at {weakening.site}"
+    return "MISSED", f"by {len(cheap)} of the {len(reaching)} models that reach {weakening.site}"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", metavar="WORD", help="only the weakenings whose names contain one")
+    parser.add_argument("--list", action="store_true", help="print each weakening and what is on record; run nothing")
+    parser.add_argument("--quick", action="store_true", help="only those that caught.json has; the rest count as skipped")
+    parser.add_argument("--new", action="store_true", help="only those that are on neither list")
+    parser.add_argument("--unseen", action="store_true", help="also check that no model catches those of unseen.toml")
+    parser.add_argument("--models", default="", metavar="WORD", help="search only the models whose names contain it")
+    parser.add_argument("--cheap", default=float("inf"), type=float, metavar="SECONDS", help="search only the models that take no longer")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    weakenings = list(in_library(HERE.parent))
+    names = {weakening.name for weakening in weakenings}
+    unseen = read_unseen(names)
+    caught = {name: model for name, model in read_json(CAUGHT).items() if name in names}
+    chosen = [each for each in weakenings if any(word in each.name for word in options.words or [""])]
+    if options.new:
+        chosen = [each for each in chosen if each.name not in caught | unseen]
+    if not chosen:
+        sys.exit("no weakening matches")
+    if options.list:
+        for each in chosen:
+            print(f"{each.name}  [{'unseen' if each.name in unseen else caught.get(each.name, 'NEW')}]")
+        return
+
+    # A model that fails often aborts.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    models, verdicts = Models(), Counter[str]()
+    for weakening in chosen:
+        name = weakening.name
+        if name in unseen and not options.unseen:
+            verdict, remark = "unseen", UNSEEN.name
+        elif options.quick and name not in caught:
+            verdict, remark = "SKIPPED", "no model is known to catch it"
+        else:
+            verdict, remark = judge(weakening, models, caught.get(name), options)
+            if name in unseen:
+                verdict = "WRONGLY LISTED" if verdict == "caught" else "unseen"
+            elif verdict == "caught":
+                caught[name] = remark
+            if not options.quick:
+                CAUGHT.write_text(json.dumps(caught, indent=0, sort_keys=True) + "\n")
+        verdicts[verdict] += 1
+        print(f"{verdict:9} {name}  [{remark}]", flush=True)
+    print(f"{len(chosen)} weakenings:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    if verdicts.keys() - {"caught", "unseen", "SKIPPED"}:
+        sys.exit(1)
+    sys.exit(SKIPPED if verdicts["SKIPPED"] else 0)
+
+
+if __name__ == "__main__":
+    main()
