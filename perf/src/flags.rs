@@ -8,16 +8,27 @@ use turnwheel::Pinning;
 pub const MAX_PROCESSORS: i64 = 8_000_000;
 pub const LONGEST_RUN: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// Splits `450us` into its number and the nanoseconds in its unit.
+pub fn split_time_unit(text: &str) -> Option<(&str, f64)> {
+    let units = [
+        ("ns", 1.0),
+        ("us", 1e3),
+        ("µs", 1e3),
+        ("ms", 1e6),
+        ("s", 1e9),
+        ("m", 60e9),
+        ("h", 3600e9),
+    ];
+    (units.into_iter()).find_map(|(unit, nanos)| Some((text.strip_suffix(unit)?.trim(), nanos)))
+}
+
+fn scaled((number, nanos): (&str, f64)) -> Option<Duration> {
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? * nanos / 1e9).ok()
+}
+
 /// Parses `2`, `0.5s`, `500ms`, `10m` or `1h`. A bare number is in seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let (number, scale) = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)]
-        .into_iter()
-        .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
-        .unwrap_or((text, 1.0));
-    number
-        .parse::<f64>()
-        .ok()
-        .and_then(|number| Duration::try_from_secs_f64(number * scale).ok())
+    scaled(split_time_unit(text).unwrap_or((text, 1e9)))
         .filter(|duration| (Duration::from_millis(1)..=LONGEST_RUN).contains(duration))
         .ok_or_else(|| "expected a time from 1ms to 168h, such as 2, 0.5s or 10m".to_owned())
 }

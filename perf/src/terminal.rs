@@ -1,13 +1,13 @@
 //! The standard streams: input by path or `-`, output that survives a closed pipe, and progress.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, Cursor, ErrorKind, IsTerminal, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// Opens a file, or standard input for `-`. A byte-order mark is dropped, and UTF-16 decoded.
+/// Opens a file, or standard input for `-`, as text: unpacked, and with UTF-16 decoded.
 pub fn open(path: &Path) -> Result<impl Read + use<>> {
     let bytes: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin().lock())
@@ -17,7 +17,23 @@ pub fn open(path: &Path) -> Result<impl Read + use<>> {
     Ok(DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
-        .build(bytes))
+        .build(unpacked(bytes).context("cannot read it")?))
+}
+
+/// Goes by the first bytes, as standard input has no name.
+fn unpacked(mut input: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
+    let mut magic = Vec::new();
+    input.by_ref().take(4).read_to_end(&mut magic)?;
+    let whole = Cursor::new(magic.clone()).chain(input);
+    Ok(match magic[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => Box::new(bzip2::read::MultiBzDecoder::new(whole)),
+        // The second is a skippable frame, with which pzstd begins.
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            Box::new(zstd::Decoder::new(whole)?)
+        }
+        _ => Box::new(whole),
+    })
 }
 
 /// What to call an input in a message.

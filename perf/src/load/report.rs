@@ -23,7 +23,7 @@ pub struct Output {
 /// What `replay` found in its trace.
 #[derive(Serialize)]
 pub struct TraceFacts {
-    pub keys: usize,
+    pub keys: u64,
     pub key_order: &'static str,
     pub ranges_used: usize,
     pub busiest_range_requests: u64,
@@ -198,7 +198,7 @@ impl Report {
             write!(
                 f,
                 "trace        {} keys in {} order",
-                grouped(trace.keys as u64),
+                grouped(trace.keys),
                 trace.key_order
             )?;
             if let Some(seconds) = trace.recorded_seconds {

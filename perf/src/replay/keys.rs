@@ -1,123 +1,322 @@
 //! Numbers a trace's distinct keys, orders them, and cuts them into contiguous ranges.
 
 use std::collections::HashMap;
+use std::io::{self, Read, Write};
 
 use anyhow::{Result, bail};
 
+use super::sorter::{self, Record, Sorted, Sorter};
 use super::{cells, table};
 
-#[derive(Default)]
-pub struct Keys {
-    ids: HashMap<Box<[u8]>, u32>,
-    /// What a key is estimated to take, summed.
-    memory: u64,
-    numbers: usize,
+/// Ends each of a key's cells. It sorts below all that a cell can go on with, a NUL included.
+const CELL_END: [u8; 2] = [0, 0];
+const ESCAPED_NUL: [u8; 2] = [0, 1];
+
+/// A key's cells, joined so that comparing the bytes compares them cell by cell.
+#[derive(Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(Vec<u8>);
+
+impl Key {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn push(&mut self, cell: &[u8]) {
+        for &byte in cell {
+            match byte {
+                0 => self.0.extend_from_slice(&ESCAPED_NUL),
+                _ => self.0.push(byte),
+            }
+        }
+        self.0.extend_from_slice(&CELL_END);
+    }
+
+    /// With NULs still escaped, which changes neither their order nor whether they are numbers.
+    fn cells(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (cell, end) = rest.split_at(rest.windows(2).position(|pair| pair == CELL_END)?);
+            rest = &end[CELL_END.len()..];
+            Some(cell)
+        })
+    }
+
+    /// Respells the cells of numeric columns so that they sort as numbers, and 9.0 equals 9.
+    fn respelled(&self, numeric: &[bool]) -> Self {
+        let mut key = Self::default();
+        for (cell, &is_numeric) in self.cells().zip(numeric) {
+            match number(cell).filter(|_| is_numeric) {
+                Some(number) => key.push(&(number ^ i128::MIN).to_be_bytes()),
+                None => key.push(cell),
+            }
+        }
+        key
+    }
+}
+
+fn number(cell: &[u8]) -> Option<i128> {
+    cells::whole_number(str::from_utf8(cell).ok()?.trim())
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    key: Key,
+    id: u64,
+}
+
+impl Record for Entry {
+    fn write(&self, file: &mut impl Write) -> io::Result<()> {
+        sorter::write_words(file, [self.id, self.key.0.len() as u64])?;
+        file.write_all(&self.key.0)
+    }
+
+    fn read(file: &mut impl Read) -> io::Result<Self> {
+        let [id, len] = sorter::read_words(file)?;
+        let mut key = Key(vec![0; len as usize]);
+        file.read_exact(&mut key.0)?;
+        Ok(Self { key, id })
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.key.0.capacity().next_multiple_of(16)
+    }
+}
+
+/// The range in which the key with this ID lies.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Placement {
+    pub id: u64,
+    pub range: u32,
+}
+
+impl Record for Placement {
+    fn write(&self, file: &mut impl Write) -> io::Result<()> {
+        sorter::write_words(file, [self.id, self.range.into()])
+    }
+
+    fn read(file: &mut impl Read) -> io::Result<Self> {
+        let [id, range] = sorter::read_words(file)?;
+        let range = range as u32;
+        Ok(Self { id, range })
+    }
+}
+
+/// What has been seen in one of the key's columns.
+struct KeyColumn {
+    name: String,
+    /// The first cell that is no number, and its line.
     first_text: Option<(u64, String)>,
+    first_len: Option<usize>,
+    /// Hashes are hexadecimal and of one length. Many have only digits by chance.
+    holds_hashes: bool,
 }
 
-pub struct Ranges {
-    /// The range of each key, by its ID.
-    pub of_key: Vec<u32>,
-    pub distinct_keys: usize,
-    pub order: &'static str,
-}
-
-fn number(key: &[u8]) -> Option<i128> {
-    cells::whole_number(str::from_utf8(key).ok()?.trim())
-}
-
-impl Keys {
-    /// The key's ID. IDs count up from zero, in order of first appearance.
-    pub fn id(&mut self, key: &[u8], line: u64) -> u32 {
-        // The map's entry and its slack, the allocation, and the arrays used for sorting.
-        const OVERHEAD: u64 = 100;
-        if let Some(&id) = self.ids.get(key) {
-            return id;
+impl KeyColumn {
+    fn observe(&mut self, cell: &[u8], line: u64) {
+        const SHORTEST_HASH: usize = 4;
+        if self.first_text.is_none() && number(cell).is_none() {
+            self.first_text = Some((line, String::from_utf8_lossy(cell).into_owned()));
         }
-        if number(key).is_some() {
-            self.numbers += 1;
-        } else if self.first_text.is_none() {
-            self.first_text = Some((line, String::from_utf8_lossy(key).into_owned()));
-        }
-        self.memory += OVERHEAD + key.len() as u64;
-        let id = self.ids.len() as u32;
-        self.ids.insert(key.into(), id);
-        id
+        self.holds_hashes &= cell.len() == *self.first_len.get_or_insert(cell.len())
+            && cell.len() >= SHORTEST_HASH
+            && cell.iter().all(u8::is_ascii_hexdigit);
     }
 
-    pub fn memory(&self) -> u64 {
-        self.memory
-    }
-
-    /// Gives each range an equal share of the distinct keys, as a store that splits by size would.
-    pub fn into_ranges(self, ranges: u32, column: &str, as_text: bool) -> Result<Ranges> {
-        if as_text || self.numbers * 2 < self.ids.len() {
-            return Ok(cut(self.ids.into_iter().collect(), ranges, "text"));
-        }
+    fn is_numeric(&self, numbers: u64, keys: u64) -> Result<bool> {
+        let Some((line, text)) = &self.first_text else {
+            return Ok(true);
+        };
         // One "n/a" among numbers is a bad row, and no reason to reorder all the keys.
-        if let Some((line, text)) = self.first_text {
-            let cell = table::describe(line, column, &text);
+        if numbers * 2 >= keys && !self.holds_hashes {
+            let cell = table::describe(*line, &self.name, text);
             bail!(
                 "{cell}: the other keys are mostly whole numbers; mend the row, or pass --text-keys"
             );
         }
-        Ok(cut(
-            self.ids
-                .into_iter()
-                .map(|(key, id)| (number(&key), id))
-                .collect(),
-            ranges,
-            "numeric",
-        ))
+        Ok(false)
     }
 }
 
-fn cut<K: Ord>(mut keys: Vec<(K, u32)>, ranges: u32, order: &'static str) -> Ranges {
-    keys.sort_unstable();
-    // One number may have been spelled in several ways.
-    let distinct = || keys.chunk_by(|left, right| left.0 == right.0);
-    let distinct_keys = distinct().count();
-    let mut of_key = vec![0; keys.len()];
-    for (rank, spellings) in (0_u64..).zip(distinct()) {
-        for (_, id) in spellings {
-            of_key[*id as usize] = (rank * u64::from(ranges) / distinct_keys as u64) as u32;
+pub struct Keys {
+    columns: Vec<KeyColumn>,
+    /// Emptied when it is full, so a key may get several IDs.
+    recent: HashMap<Key, u64>,
+    recent_bytes: usize,
+    /// For each of the two collections that exist at a time.
+    limit: usize,
+    entries: Sorter<Entry>,
+    next_id: u64,
+}
+
+pub struct Ranges {
+    /// One for each ID.
+    pub placements: Sorted<Placement>,
+    pub distinct_keys: u64,
+    pub order: &'static str,
+}
+
+impl Keys {
+    /// `memory` is in bytes.
+    pub fn new<'a>(columns: impl Iterator<Item = &'a str>, memory: usize) -> Self {
+        let column = |name: &str| KeyColumn {
+            name: name.to_owned(),
+            first_text: None,
+            first_len: None,
+            holds_hashes: true,
+        };
+        Self {
+            columns: columns.map(column).collect(),
+            recent: HashMap::new(),
+            recent_bytes: 0,
+            limit: memory / 2,
+            entries: Sorter::new(memory / 2),
+            next_id: 0,
         }
     }
-    Ranges {
-        of_key,
-        distinct_keys,
-        order,
+
+    /// An ID for the key. IDs count up from zero.
+    pub fn id(&mut self, key: &Key, line: u64) -> Result<u64> {
+        // The map's entry, its slack and its copy as the map grows.
+        const OVERHEAD: usize = 128;
+        if let Some(&id) = self.recent.get(key) {
+            return Ok(id);
+        }
+        for (column, cell) in self.columns.iter_mut().zip(key.cells()) {
+            column.observe(cell, line);
+        }
+        if self.recent_bytes > self.limit {
+            self.recent.clear();
+            self.recent_bytes = 0;
+        }
+        let (id, key) = (self.next_id, key.clone());
+        self.next_id += 1;
+        self.recent_bytes += OVERHEAD + key.0.len();
+        self.recent.insert(key.clone(), id);
+        self.entries.push(Entry { key, id })?;
+        Ok(id)
     }
+
+    /// Gives each range an equal share of the distinct keys, as a store that splits by size would.
+    pub fn into_ranges(self, ranges: u32, as_text: bool) -> Result<Ranges> {
+        let limit = self.limit;
+        let (mut entries, numeric) = self.into_order(as_text)?;
+        let distinct_keys = for_each_ranked(&mut entries, |_, _| Ok(()))?;
+        let mut placements = Sorter::new(limit);
+        for_each_ranked(&mut entries, |entry, rank| {
+            let range = (rank * u64::from(ranges) / distinct_keys) as u32;
+            placements.push(Placement {
+                id: entry.id,
+                range,
+            })
+        })?;
+        Ok(Ranges {
+            placements: placements.finish()?,
+            distinct_keys,
+            order: match (numeric.contains(&true), numeric.contains(&false)) {
+                (true, false) => "numeric",
+                (true, true) => "mixed",
+                (false, _) => "text",
+            },
+        })
+    }
+
+    /// The keys in their final order, and which columns are ordered as numbers.
+    fn into_order(self, as_text: bool) -> Result<(Sorted<Entry>, Vec<bool>)> {
+        drop(self.recent);
+        let mut entries = self.entries.finish()?;
+        if as_text {
+            return Ok((entries, vec![false; self.columns.len()]));
+        }
+        let (mut numbers, mut counted) = (vec![0; self.columns.len()], None);
+        let spellings = for_each_ranked(&mut entries, |entry, rank| {
+            if counted.replace(rank) != Some(rank) {
+                for (count, cell) in numbers.iter_mut().zip(entry.key.cells()) {
+                    *count += u64::from(number(cell).is_some());
+                }
+            }
+            Ok(())
+        })?;
+        let numeric: Vec<bool> = (self.columns.iter().zip(numbers))
+            .map(|(column, numbers)| column.is_numeric(numbers, spellings))
+            .collect::<Result<_>>()?;
+        if !numeric.contains(&true) {
+            return Ok((entries, numeric));
+        }
+        let mut respelled = Sorter::new(self.limit);
+        for entry in entries.read()? {
+            let Entry { key, id } = entry?;
+            let key = key.respelled(&numeric);
+            respelled.push(Entry { key, id })?;
+        }
+        Ok((respelled.finish()?, numeric))
+    }
+}
+
+/// Visits each entry with its key's place among the distinct keys, and returns their number.
+fn for_each_ranked(
+    entries: &mut Sorted<Entry>,
+    mut visit: impl FnMut(&Entry, u64) -> Result<()>,
+) -> Result<u64> {
+    let (mut distinct, mut previous) = (0, None);
+    for entry in entries.read()? {
+        let entry = entry?;
+        distinct += u64::from(previous.as_ref() != Some(&entry.key));
+        visit(&entry, distinct - 1)?;
+        previous = Some(entry.key);
+    }
+    Ok(distinct)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ranges_of(column: &[&str], ranges: u32, as_text: bool) -> Vec<u32> {
-        let mut keys = Keys::default();
-        let ids: Vec<u32> = column
-            .iter()
-            .map(|key| keys.id(key.as_bytes(), 1))
-            .collect();
-        let cut = keys.into_ranges(ranges, "key", as_text).unwrap();
-        ids.iter().map(|&id| cut.of_key[id as usize]).collect()
+    /// Spaces part the keys, and commas their cells.
+    fn ranges_with(memory: usize, column: &str, ranges: u32, as_text: bool) -> Vec<u32> {
+        let first = column.split(' ').next().unwrap();
+        let mut keys = Keys::new(first.split(','), memory);
+        let mut id_of = |cells: &str| {
+            let mut key = Key::default();
+            cells.split(',').for_each(|cell| key.push(cell.as_bytes()));
+            keys.id(&key, 1).unwrap()
+        };
+        let ids: Vec<u64> = column.split(' ').map(&mut id_of).collect();
+        let mut cut = keys.into_ranges(ranges, as_text).unwrap();
+        let placements: Vec<_> = cut.placements.read().unwrap().map(Result::unwrap).collect();
+        ids.iter()
+            .map(|&id| placements[id as usize].range)
+            .collect()
+    }
+
+    fn ranges_of(column: &str, ranges: u32, as_text: bool) -> Vec<u32> {
+        let in_memory = ranges_with(1 << 20, column, ranges, as_text);
+        assert_eq!(ranges_with(0, column, ranges, as_text), in_memory);
+        in_memory
     }
 
     #[test]
     fn neighbouring_keys_share_a_range() {
+        assert_eq!(ranges_of("100 9 20 -3 9.0 9", 2, false), [1, 0, 1, 0, 0, 0]);
+        assert_eq!(ranges_of("100 9 20 3", 2, true), [0, 1, 0, 1]);
         assert_eq!(
-            ranges_of(&["100", "9", "20", "-3", "9.0", "9"], 2, false),
-            [1, 0, 1, 0, 0, 0]
-        );
-        assert_eq!(ranges_of(&["100", "9", "20", "3"], 2, true), [0, 1, 0, 1]);
-        assert_eq!(
-            ranges_of(&["pear", "7", "fig", "plum"], 2, false),
-            [1, 0, 0, 1]
+            ranges_of("pear 7 fig 7 7 plum", 2, false),
+            [1, 0, 0, 0, 0, 1]
         );
         assert_eq!(
-            ranges_of(&["18446744073709551615", "18446744073709551614"], 8, false),
+            ranges_of("18446744073709551615 18446744073709551614", 8, false),
             [4, 0]
         );
+    }
+
+    #[test]
+    fn a_key_of_several_columns_is_ordered_column_by_column() {
+        assert_eq!(ranges_of("1,23 12,3 1,3 2,1", 4, false), [1, 3, 0, 2]);
+        assert_eq!(ranges_of("ab,10 a,10 a,9 a\0,1", 4, false), [3, 1, 0, 2]);
+        assert_eq!(ranges_of("ab,c a,bc", 2, false), [1, 0]);
+    }
+
+    #[test]
+    fn hashes_are_text_though_most_have_only_digits() {
+        assert_eq!(ranges_of("0010 000a 0009 01e1", 4, false), [2, 1, 0, 3]);
     }
 }

@@ -1,17 +1,29 @@
 //! Reads the rows of a table, however it was saved, with their true line numbers.
 
-use std::io::{self, Cursor, Read, Take};
+use std::io::{Cursor, Read, Take};
 
 use anyhow::{Context, Result, ensure};
-use csv::{ByteRecord, Reader, ReaderBuilder};
+use csv::{ByteRecord, Reader};
 
 use super::cells;
 use super::header::Header;
+use super::separator::{self, Separator};
 
 const MAX_ROW_BYTES: u64 = 1 << 20;
 /// Appended as a last row. The CSV parser lets an unclosed quote swallow the rest of the input
 /// without a word, and then this row goes missing too.
-const END_ROW: &[u8] = b"\n\0end of input\0\n";
+const END_ROW: &[u8] = b"\n\0end_of_input\0\n";
+
+/// What the user says about how a table is written.
+#[derive(clap::Args)]
+pub struct Layout {
+    /// The first row is data, and columns are numbered from 1
+    #[arg(long)]
+    no_header: bool,
+    /// What parts the cells: space (runs of blanks), tab, or one character [default: found among , ; | and tab]
+    #[arg(long, value_name = "S")]
+    separator: Option<Separator>,
+}
 
 pub struct Table {
     header: Header,
@@ -22,39 +34,37 @@ pub struct Table {
 
 /// A column, under the name that the user gave.
 pub struct Column<'a> {
-    name: &'a str,
+    pub name: &'a str,
     position: usize,
 }
 
 impl Table {
-    /// Reads up to and including the header that names the `wanted` columns.
-    pub fn new(input: impl Read + 'static, wanted: &[&str]) -> Result<Self> {
-        let mut input = UnixLineEnds {
-            input,
-            after_return: false,
-        };
+    /// Reads up to the first row of data.
+    pub fn new(input: impl Read + 'static, layout: &Layout, wanted: &[&str]) -> Result<Self> {
+        let mut input = separator::unix_line_ends(input);
         let mut start = Vec::new();
         input
             .by_ref()
             .take(MAX_ROW_BYTES)
             .read_to_end(&mut start)
             .context("cannot read it")?;
-        let header = Header::find(&start, wanted)?;
-        let rest: Box<dyn Read> = Box::new(
-            Cursor::new(start.split_off(header.offset))
-                .chain(input)
-                .chain(END_ROW),
-        );
-        let reader = (ReaderBuilder::new().has_headers(false).flexible(true))
-            .delimiter(header.separator)
-            .from_reader(rest.take(MAX_ROW_BYTES));
+        let header = if layout.no_header {
+            Header::numbered(&start, layout.separator)?
+        } else {
+            Header::find(&start, layout.separator, wanted)?
+        };
+        let rest = Cursor::new(start.split_off(header.offset))
+            .chain(input)
+            .chain(END_ROW);
         let mut table = Self {
+            reader: header.separator.reader(rest, MAX_ROW_BYTES),
             header,
-            reader,
             row: ByteRecord::new(),
             line: 0,
         };
-        table.read_record()?;
+        if !layout.no_header {
+            table.read_record()?;
+        }
         Ok(table)
     }
 
@@ -63,6 +73,12 @@ impl Table {
             name,
             position: self.header.position(name)?,
         })
+    }
+
+    /// The column of this name or, failing that, those that it lists with commas.
+    pub fn columns<'a>(&self, list: &'a str) -> Result<Vec<Column<'a>>> {
+        let names = self.header.names_in(list);
+        names.into_iter().map(|name| self.column(name)).collect()
     }
 
     /// Moves to the next row that is not blank. False at the end.
@@ -74,15 +90,29 @@ impl Table {
                 continue;
             };
             let (cells, columns) = (self.row.len(), self.header.width());
+            let standard = if self.header.is_numbered {
+                "most rows have"
+            } else {
+                "the header has"
+            };
             // Such a row's values may have slid into the wrong columns.
             ensure!(
-                cells >= columns && last_filled < columns,
-                "line {}: the header has {columns} columns, but this row has {cells}",
-                self.line
+                self.header.allows_any_width() || (cells >= columns && last_filled < columns),
+                "line {}: {standard} {columns} columns, but this row has {cells}{}",
+                self.line,
+                self.advice()
             );
             return Ok(true);
         }
         Ok(false)
+    }
+
+    fn advice(&self) -> &'static str {
+        if self.header.is_numbered && self.line == 1 {
+            "; with --no-header every line is data, so remove a title"
+        } else {
+            ""
+        }
     }
 
     fn read_record(&mut self) -> Result<bool> {
@@ -114,7 +144,7 @@ impl Table {
     }
 
     pub fn cell(&self, position: usize) -> &[u8] {
-        cells::trim(&self.row[position])
+        cells::trim(self.row.get(position).unwrap_or_default())
     }
 
     /// The bytes in a column of the current row, which must not be empty.
@@ -122,9 +152,10 @@ impl Table {
         let cell = self.cell(column.position);
         ensure!(
             !cell.is_empty(),
-            "line {}: column {:?} is empty",
+            "line {}: column {:?} is empty{}",
             self.line,
-            column.name
+            column.name,
+            self.advice()
         );
         Ok(cell)
     }
@@ -144,30 +175,4 @@ impl Table {
 pub fn describe(line: u64, column: &str, value: &str) -> String {
     let shown: String = value.chars().take(80).collect();
     format!("line {line}: column {column:?} has {shown:?}")
-}
-
-/// Turns CRLF and a lone CR into LF, the only line end that the CSV parser counts.
-struct UnixLineEnds<R> {
-    input: R,
-    after_return: bool,
-}
-
-impl<R: Read> Read for UnixLineEnds<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let read = self.input.read(buffer)?;
-            let mut kept = 0;
-            for index in 0..read {
-                let byte = buffer[index];
-                if !(self.after_return && byte == b'\n') {
-                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                    kept += 1;
-                }
-                self.after_return = byte == b'\r';
-            }
-            if kept > 0 || read == 0 {
-                return Ok(kept);
-            }
-        }
-    }
 }

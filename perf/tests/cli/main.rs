@@ -5,3 +5,4 @@ mod compare;
 mod load;
 mod program;
 mod replay;
+mod trace_formats;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 pub const PATH: &str = env!("CARGO_BIN_EXE_turnwheel-perf");
 const WATCHDOG: Duration = Duration::from_secs(600);
 
-/// A scratch folder to run the program in.
+/// A scratch folder to run the program in. Temporary files go to its `tmp`.
 pub struct Folder(TempDir);
 
 pub struct Ended {
@@ -24,7 +24,9 @@ pub struct Ended {
 
 impl Folder {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        let folder = TempDir::new().unwrap();
+        fs::create_dir(folder.path().join("tmp")).unwrap();
+        Self(folder)
     }
 
     pub fn path(&self) -> &Path {
@@ -49,6 +51,7 @@ impl Folder {
         input.write_all(stdin).unwrap();
         input.rewind().unwrap();
         let mut child = (Command::new(PATH).args(arguments).current_dir(self.path()))
+            .env("TMPDIR", self.path().join("tmp"))
             .stdin(input)
             .stdout(stdout)
             .stderr(File::create(self.path().join("stderr")).unwrap())
@@ -93,6 +96,16 @@ impl Ended {
     #[track_caller]
     pub fn json(self) -> Value {
         serde_json::from_str(&self.text()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn warns_of(self, cause: &str) -> Self {
+        assert!(
+            self.stderr.contains(cause),
+            "expected {cause:?} in: {}",
+            self.stderr
+        );
+        self
     }
 
     /// An orderly failure, not a panic, whose message contains `cause`.

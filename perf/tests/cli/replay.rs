@@ -149,7 +149,6 @@ fn a_bad_row_is_named_by_its_line() {
 
 #[test]
 fn bad_files_and_flags_are_named() {
-    let huge: String = (0..20_000).map(|key| format!("{key}\n")).collect();
     for (line, file, cause) in [
         (
             "replay - --key lba",
@@ -165,11 +164,6 @@ fn bad_files_and_flags_are_named() {
         ("replay - --key a", "", "it is empty"),
         ("replay - --key a", "a,b\n\n", "no rows"),
         ("replay - --key a", "PK\x03\x04\0\0", "not text"),
-        (
-            "replay - --key 0 --max-memory 1",
-            &huge,
-            "raise --max-memory",
-        ),
         (
             "replay missing.csv --key a",
             "",
