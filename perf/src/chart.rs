@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::compare::catalog::{self, Better, Figure, Target};
-use crate::compare::results::Record;
+use crate::compare::samples::Record;
 use crate::terminal;
 
 const MAX_INPUT_BYTES: u64 = 1 << 20;
@@ -81,7 +81,7 @@ fn read_bars(path: &Path) -> Result<Vec<Bar>> {
             record.map(|record| record.value)
         };
         if let (Target::TimesTokio(target), Some(turnwheel), Some(tokio)) =
-            (figure.target, value("turnwheel"), value("tokio"))
+            (figure.floor, value("turnwheel"), value("tokio"))
         {
             ensure!(
                 turnwheel > 0.0 && tokio > 0.0,

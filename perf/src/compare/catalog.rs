@@ -16,12 +16,26 @@ pub struct Workload {
     pub measure: fn(&Trial) -> Result<Vec<f64>>,
 }
 
+/// A workload with one figure.
+macro_rules! workload {
+    ($figure:expr, $engines:expr, |$trial:ident| $value:expr) => {
+        $crate::compare::catalog::Workload {
+            figures: &[$figure],
+            engines: $engines,
+            measure: |$trial| Ok(vec![$value?]),
+        }
+    };
+}
+pub(super) use workload;
+
 /// One row of the table.
 pub struct Figure {
     pub name: &'static str,
     pub unit: &'static str,
     pub better: Better,
-    pub target: Target,
+    /// What it must reach, and what it is meant to.
+    pub floor: Target,
+    pub aim: Target,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,28 +47,39 @@ pub enum Better {
 #[derive(Clone, Copy)]
 pub enum Target {
     None,
-    /// At least this many times better than tokio: a third of its memory is `TimesTokio(3.0)`.
+    /// At least this many times better than the best tokio design: a third of its memory is `TimesTokio(3.0)`.
     TimesTokio(f64),
     /// This value or better, in the figure's unit.
     Value(f64),
 }
 
 impl Figure {
-    pub const fn higher(name: &'static str, unit: &'static str, target: Target) -> Self {
+    pub const fn higher(name: &'static str, unit: &'static str) -> Self {
         Self {
             name,
             unit,
             better: Better::Higher,
-            target,
+            floor: Target::None,
+            aim: Target::None,
         }
     }
 
-    pub const fn lower(name: &'static str, unit: &'static str, target: Target) -> Self {
+    pub const fn lower(name: &'static str, unit: &'static str) -> Self {
         Self {
-            name,
-            unit,
             better: Better::Lower,
-            target,
+            ..Self::higher(name, unit)
+        }
+    }
+
+    pub const fn floor(self, floor: Target) -> Self {
+        Self { floor, ..self }
+    }
+
+    pub const fn times_tokio(self, floor: f64, aim: f64) -> Self {
+        Self {
+            floor: Target::TimesTokio(floor),
+            aim: Target::TimesTokio(aim),
+            ..self
         }
     }
 
@@ -89,6 +114,11 @@ const GROUPS: &[Group] = &[
         name: "core",
         by_default: true,
         workloads: workloads::CORE,
+    },
+    Group {
+        name: "messages",
+        by_default: true,
+        workloads: workloads::MESSAGES,
     },
     Group {
         name: "services",

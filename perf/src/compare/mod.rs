@@ -5,41 +5,48 @@
 pub mod catalog;
 mod engines;
 mod feeds;
+mod hop;
 pub mod results;
+pub mod samples;
 mod tally;
 mod trial;
 mod workloads;
 
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command, Output, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 
 use self::catalog::Workload;
-use self::results::{Column, Row, Table};
+use self::results::{Row, Table};
+use self::samples::{Column, Sample, Samples};
 use self::trial::{Engine, Trial};
 use crate::terminal::{self, Progress};
 use crate::{flags, system};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads or groups to run [default: core services feeds]
+    /// Workloads or groups to run [default: core messages services feeds]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<String>,
     /// Print the names of all workloads and groups
     #[arg(long)]
     list: bool,
-    /// Engines to measure, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "turnwheel,tokio,mutex")]
+    /// Engines to measure, separated by commas [default: all that a workload has]
+    #[arg(long, value_delimiter = ',')]
     engines: Vec<Engine>,
     /// Measurements of each engine; the median is reported
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, default_value_if("quick", "true", "1"), value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Length of one measurement
-    #[arg(long, default_value = "0.75", value_parser = flags::duration)]
+    #[arg(long, default_value = "0.4", default_value_if("quick", "true", "0.1"), value_parser = flags::duration)]
     seconds: Duration,
+    /// A rough look: one round of 0.1 s, unless --rounds or --seconds says otherwise
+    #[arg(long)]
+    quick: bool,
     /// Also measure turnwheel in another build of this program, as the engine "other-build"
     #[arg(long, value_name = "PROGRAM")]
     other_build: Option<PathBuf>,
@@ -67,9 +74,8 @@ pub fn run(args: &Args) -> Result<()> {
         return terminal::print(&catalog::listing()).map(drop);
     }
     let selection = catalog::select(&args.workloads)?;
-    let mut columns: Vec<Column> = Engine::ALL
-        .into_iter()
-        .filter(|engine| args.engines.contains(engine))
+    let mut columns: Vec<Column> = (Engine::value_variants().iter().copied())
+        .filter(|engine| args.engines.is_empty() || args.engines.contains(engine))
         .map(Column::Engine)
         .collect();
     if let Some(program) = &args.other_build {
@@ -92,14 +98,19 @@ pub fn run(args: &Args) -> Result<()> {
             ));
             continue;
         }
-        for row in measure_rounds(workload, &columns, args)? {
-            if !wanted.contains(&row.figure.name) {
+        let samples = measure_rounds(workload, &columns, args)?;
+        for (nth, figure) in workload.figures.iter().enumerate() {
+            if !wanted.contains(&figure.name) {
                 continue;
             }
+            let records = samples.records(nth, figure, &system::cpu_name());
             let text = if args.json {
-                row.json_lines()?
+                let lines = records
+                    .iter()
+                    .map(|it| Ok(serde_json::to_string(it)? + "\n"));
+                lines.collect::<Result<String>>()?
             } else {
-                table.line(&row)
+                table.line(&Row { figure, records })
             };
             if !terminal::print(&text)? {
                 return Ok(());
@@ -134,30 +145,63 @@ fn conditions(args: &Args) -> String {
     )
 }
 
-fn measure_rounds(workload: &Workload, columns: &[Column], args: &Args) -> Result<Vec<Row>> {
+fn measure_rounds(workload: &Workload, columns: &[Column], args: &Args) -> Result<Samples> {
     let this_build = env::current_exe().context("cannot find this program")?;
-    let mut rows: Vec<Row> = workload.figures.iter().map(Row::new).collect();
+    let cores = trial::shared_cores(!args.no_pin);
     let mut order = columns.to_vec();
     order.retain(|column| workload.engines.contains(&column.engine()));
+    if let Some(program) = &args.other_build
+        && !knows(program, workload)?
+    {
+        terminal::note(&format!("{}: not in the other build", workload.name()));
+        order.retain(|&column| column != Column::OtherBuild);
+    }
+    let mut samples = Samples {
+        columns: order.clone(),
+        taken: Vec::new(),
+    };
     let mut progress = Progress::new();
+    let mut take = |column: Column, round: u16| -> Result<Sample> {
+        let label = format!("{} on {}", workload.name(), column.name());
+        progress.show(&format!("{label}, round {round} of {}", args.rounds));
+        let program = match (column, &args.other_build) {
+            (Column::OtherBuild, Some(program)) => program,
+            _ => &this_build,
+        };
+        let before = hop::measure(&cores);
+        let values = measure_in_child(program, workload, column.engine(), args).context(label)?;
+        let hop = hop::during(before, hop::measure(&cores));
+        Ok(Sample {
+            column,
+            values,
+            hop,
+        })
+    };
     for round in 1..=args.rounds {
         for &column in &order {
-            let label = format!("{} on {}", workload.name(), column.name());
-            progress.show(&format!("{label}, round {round} of {}", args.rounds));
-            let program = match (column, &args.other_build) {
-                (Column::OtherBuild, Some(program)) => program,
-                _ => &this_build,
-            };
-            let values =
-                measure_in_child(program, workload, column.engine(), args).context(label)?;
-            for (row, value) in rows.iter_mut().zip(values) {
-                row.record(column, value);
-            }
+            samples.taken.push(take(column, round)?);
         }
         // No engine always goes first, so a drift in the machine's speed favours none.
         order.reverse();
     }
-    Ok(rows)
+    Ok(samples)
+}
+
+fn output_of(program: &Path, arguments: &[&str]) -> Result<Output> {
+    // A bare file name would be looked up in PATH.
+    Command::new(Path::new(".").join(program))
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))
+}
+
+fn knows(program: &Path, workload: &Workload) -> Result<bool> {
+    let listing = output_of(program, &["compare", "--list"])?.stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    Ok(listing
+        .split_whitespace()
+        .any(|name| name == workload.name()))
 }
 
 fn measure_in_child(
@@ -166,14 +210,16 @@ fn measure_in_child(
     engine: Engine,
     args: &Args,
 ) -> Result<Vec<f64>> {
-    // A bare file name would be looked up in PATH.
-    let output = Command::new(Path::new(".").join(program))
-        .args(["measure", workload.name(), engine.name(), "--seconds"])
-        .arg(args.seconds.as_secs_f64().to_string())
-        .args(args.no_pin.then_some("--no-pin"))
-        .stdin(Stdio::null())
-        .output()
-        .with_context(|| format!("cannot run {}", program.display()))?;
+    let seconds = args.seconds.as_secs_f64().to_string();
+    let mut arguments = vec![
+        "measure",
+        workload.name(),
+        engine.name(),
+        "--seconds",
+        &seconds,
+    ];
+    arguments.extend(args.no_pin.then_some("--no-pin"));
+    let output = output_of(program, &arguments)?;
     if !output.status.success() {
         let message = String::from_utf8_lossy(&output.stderr);
         bail!(
@@ -204,5 +250,6 @@ pub fn measure(args: &MeasureArgs) -> Result<()> {
         process::exit(1);
     });
     let values = (workload.measure)(&Trial::new(args.engine, args.seconds, !args.no_pin))?;
+    tally::faults()?;
     terminal::print(&format!("{}\n", serde_json::to_string(&values)?)).map(drop)
 }

@@ -1,150 +1,104 @@
-//! Medians, ratios and verdicts, as a table or as JSON lines.
+//! Ratios and verdicts, and the table that shows them.
 
 use std::fmt::Write;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
-
 use super::catalog::{Better, Figure, Target};
-use super::trial::Engine;
+use super::samples::{Column, Record};
 
-/// One line of `compare --json`.
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    pub workload: String,
-    pub engine: String,
-    pub value: f64,
-    pub unit: String,
-}
+const TURNWHEEL: &str = "turnwheel";
+/// As a peer, it stands for the best of the engines whose names start so.
+pub const TOKIO: &str = "tokio";
 
-/// A contestant: an engine of this build, or turnwheel in another build.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Column {
-    Engine(Engine),
-    OtherBuild,
-}
-
-const TURNWHEEL: Column = Column::Engine(Engine::Turnwheel);
-const TOKIO: Column = Column::Engine(Engine::Tokio);
-
-impl Column {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Engine(engine) => engine.name(),
-            Self::OtherBuild => "other-build",
-        }
-    }
-
-    pub fn engine(self) -> Engine {
-        match self {
-            Self::Engine(engine) => engine,
-            Self::OtherBuild => Engine::Turnwheel,
-        }
-    }
-}
-
-/// Every measurement of one figure.
-pub(super) struct Row {
+/// Every engine's record of one figure.
+pub struct Row {
     pub figure: &'static Figure,
-    samples: Vec<(Column, Vec<f64>)>,
+    pub records: Vec<Record>,
 }
 
 impl Row {
-    pub fn new(figure: &'static Figure) -> Self {
-        Self {
-            figure,
-            samples: Vec::new(),
+    pub fn ours(&self) -> Option<&Record> {
+        self.records.iter().find(|it| it.engine == TURNWHEEL)
+    }
+
+    /// The best of the engines whose names start with `family`.
+    pub fn best(&self, family: &str) -> Option<&Record> {
+        let records = self.records.iter();
+        let designs = records.filter(|record| record.engine.starts_with(family));
+        let by_value = |one: &&Record, other: &&Record| one.value.total_cmp(&other.value);
+        match self.figure.better {
+            Better::Higher => designs.max_by(by_value),
+            Better::Lower => designs.min_by(by_value),
         }
     }
 
-    pub fn record(&mut self, column: Column, value: f64) {
-        match self.samples.iter_mut().find(|(known, _)| *known == column) {
-            Some((_, values)) => values.push(value),
-            None => self.samples.push((column, vec![value])),
-        }
+    /// How many times better turnwheel is than the best of `family`.
+    pub fn ratio(&self, family: &str) -> Option<f64> {
+        let (ours, theirs) = (self.ours()?.value, self.best(family)?.value);
+        Some(self.figure.advantage(ours, theirs))
     }
 
-    fn values(&self, column: Column) -> Option<&[f64]> {
-        let (_, values) = self.samples.iter().find(|(known, _)| *known == column)?;
-        Some(values)
-    }
-
-    fn median(&self, column: Column) -> Option<f64> {
-        self.values(column).map(median)
-    }
-
-    fn advantage(&self, peer: Column) -> Option<f64> {
+    /// The ratio of the medians, then the lowest and highest ratio of a pair of samples.
+    pub fn ratio_cell(&self, family: &str) -> Option<String> {
+        let pairs = self.ours()?.samples.iter().zip(&self.best(family)?.samples);
+        let ratios = pairs.map(|(&ours, &theirs)| self.figure.advantage(ours, theirs));
+        let ratio = rounded(self.ratio(family)?);
         Some(
-            self.figure
-                .advantage(self.median(TURNWHEEL)?, self.median(peer)?),
+            match ratios.clone().reduce(f64::min).zip(ratios.reduce(f64::max)) {
+                Some((low, high)) => format!("{ratio}x ({}-{})", rounded(low), rounded(high)),
+                None => format!("{ratio}x"),
+            },
         )
     }
 
-    /// The ratio of the medians, then the lowest and highest ratio within one round.
-    fn ratio_cell(&self, peer: Column) -> Option<String> {
-        let pairs = self.values(TURNWHEEL)?.iter().zip(self.values(peer)?);
-        let (lowest, highest) = pairs
-            .map(|(&ours, &theirs)| self.figure.advantage(ours, theirs))
-            .fold((f64::INFINITY, 0.0_f64), |(low, high), ratio| {
-                (low.min(ratio), high.max(ratio))
-            });
-        Some(format!(
-            "{}x ({}-{})",
-            rounded(self.advantage(peer)?),
-            rounded(lowest),
-            rounded(highest)
-        ))
-    }
-
-    /// `None` without a target, or if an engine that it needs was left out.
-    fn meets_target(&self) -> Option<bool> {
-        match self.figure.target {
+    /// `None` without a floor, or if an engine that it needs was left out.
+    pub fn meets_floor(&self) -> Option<bool> {
+        match self.figure.floor {
             Target::None => None,
-            Target::TimesTokio(times) => Some(self.advantage(TOKIO)? >= times),
-            Target::Value(value) => {
-                Some(self.figure.advantage(self.median(TURNWHEEL)?, value) >= 1.0)
-            }
+            Target::TimesTokio(times) => Some(self.ratio(TOKIO)? >= times),
+            Target::Value(value) => Some(match self.figure.better {
+                Better::Higher => self.ours()?.value >= value,
+                Better::Lower => self.ours()?.value <= value,
+            }),
         }
     }
 
-    fn target_cell(&self) -> String {
-        match (self.figure.target, self.figure.better) {
+    pub fn target_cell(&self, target: Target) -> String {
+        match (target, self.figure.better) {
             (Target::None, _) => String::new(),
-            (Target::TimesTokio(times), _) => format!("{}x", rounded(times)),
+            (Target::TimesTokio(times), _) => format!("{}x", (times * 100.0).round() / 100.0),
             (Target::Value(value), Better::Higher) => format!(">= {value}"),
             (Target::Value(value), Better::Lower) => format!("<= {value}"),
         }
     }
 
-    pub fn json_lines(&self) -> Result<String> {
-        let mut lines = String::new();
-        for (column, values) in &self.samples {
-            lines += &serde_json::to_string(&Record {
-                workload: self.figure.name.to_owned(),
-                engine: column.name().to_owned(),
-                value: (median(values) * 1e4).round() / 1e4,
-                unit: self.figure.unit.to_owned(),
-            })?;
-            lines.push('\n');
-        }
-        Ok(lines)
+    pub fn hop_cell(&self) -> String {
+        let hop = self.records.first().and_then(|record| record.hop_ns);
+        hop.map_or("?".to_owned(), |hop| hop.to_string())
     }
 }
 
 /// Lays out rows as they arrive, and remembers their verdicts.
 pub(super) struct Table {
-    columns: Vec<Column>,
-    peers: Vec<Column>,
+    /// The engines, with all of tokio's designs as one.
+    families: Vec<&'static str>,
+    peers: Vec<&'static str>,
     met: usize,
     missed: Vec<&'static str>,
 }
 
 impl Table {
     pub fn new(columns: &[Column]) -> Self {
-        let mut peers = columns.to_vec();
-        peers.retain(|&peer| peer != TURNWHEEL && columns.contains(&TURNWHEEL));
+        let mut families = Vec::new();
+        for name in columns.iter().map(|column| column.name()) {
+            let family = if name.starts_with(TOKIO) { TOKIO } else { name };
+            if !families.contains(&family) {
+                families.push(family);
+            }
+        }
+        let mut peers = families.clone();
+        peers.retain(|&peer| peer != TURNWHEEL && families.contains(&TURNWHEEL));
         Self {
-            columns: columns.to_vec(),
+            families,
             peers,
             met: 0,
             missed: Vec::new(),
@@ -153,14 +107,14 @@ impl Table {
 
     pub fn heading(&self) -> String {
         self.lay_out(
-            ["workload", "unit", "target"],
-            |column| Some(column.name().to_owned()),
-            |peer| Some(format!("against {}", peer.name())),
+            ["workload", "unit", "best design", "hop", "floor", "aim", ""],
+            |family| Some(family.to_owned()),
+            |peer| Some(format!("against {peer}")),
         )
     }
 
     pub fn line(&mut self, row: &Row) -> String {
-        let verdict = match row.meets_target() {
+        let verdict = match row.meets_floor() {
             Some(true) => {
                 self.met += 1;
                 "met"
@@ -175,35 +129,44 @@ impl Table {
             [
                 row.figure.name,
                 row.figure.unit,
-                &format!("{:<8}{verdict}", row.target_cell()),
+                row.best(TOKIO).map_or("", |record| &record.engine),
+                &row.hop_cell(),
+                &row.target_cell(row.figure.floor),
+                &row.target_cell(row.figure.aim),
+                verdict,
             ],
-            |column| row.median(column).map(rounded),
+            |family| row.best(family).map(|record| rounded(record.value)),
             |peer| row.ratio_cell(peer),
         )
     }
 
     fn lay_out(
         &self,
-        [name, unit, target]: [&str; 3],
-        value: impl Fn(Column) -> Option<String>,
-        ratio: impl Fn(Column) -> Option<String>,
+        [name, unit, design, hop, floor, aim, verdict]: [&str; 7],
+        value: impl Fn(&str) -> Option<String>,
+        ratio: impl Fn(&str) -> Option<String>,
     ) -> String {
-        let mut line = format!("{name:<14}{unit:<10}");
-        for &column in &self.columns {
-            let width = column.name().len().max(7) + 1;
-            let _ = write!(line, "{:>width$}", value(column).as_deref().unwrap_or("-"));
+        let mut line = format!("{name:<17}{unit:<10}");
+        for &family in &self.families {
+            let width = family.len().max(7) + 1;
+            let _ = write!(line, "{:>width$}", value(family).as_deref().unwrap_or("-"));
         }
         for &peer in &self.peers {
-            let _ = write!(line, "  {:<20}", ratio(peer).as_deref().unwrap_or("-"));
+            let _ = write!(line, "  {:<19}", ratio(peer).as_deref().unwrap_or("-"));
         }
-        format!("{}\n", format!("{line} {target}").trim_end())
+        if self.families.contains(&TOKIO) {
+            let _ = write!(line, "  {design:<18}");
+        }
+        let _ = write!(line, "{hop:>4}  {floor:<8}{aim:<5}{verdict}");
+        format!("{}\n", line.trim_end())
     }
 
     pub fn summary(&self) -> String {
         let mut text = String::from("\n");
         if !self.peers.is_empty() {
-            text += "Above 1x, turnwheel is better. In brackets: the worst and best round.\n";
+            text += "Above 1x, turnwheel is better. In brackets: the worst and best pair.\n";
         }
+        text += "hop: nanoseconds from core to core in the samples used; ? if they share none.\n";
         let judged = self.met + self.missed.len();
         if judged > 0 {
             let _ = writeln!(text, "Targets met: {} of {judged}.", self.met);
@@ -215,53 +178,59 @@ impl Table {
     }
 }
 
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
-}
-
 /// About three significant digits.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$}")
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::trial::Engine;
     use super::*;
 
-    fn row(figure: &'static Figure, ours: &[f64], tokio: &[f64]) -> Row {
-        let mut row = Row::new(figure);
-        ours.iter().for_each(|&value| row.record(TURNWHEEL, value));
-        tokio.iter().for_each(|&value| row.record(TOKIO, value));
-        row
+    fn row(figure: &'static Figure, values: &[(&str, f64)]) -> Row {
+        let record = |&(engine, value): &(&str, f64)| Record {
+            workload: figure.name.to_owned(),
+            engine: engine.to_owned(),
+            value,
+            unit: String::new(),
+            samples: vec![value],
+            hop_ns: None,
+            cpu: String::new(),
+        };
+        let records = values.iter().map(record).collect();
+        Row { figure, records }
     }
 
     #[test]
-    fn verdicts_use_medians_and_the_figures_direction() {
-        const SPEED: Figure = Figure::higher("speed", "x", Target::TimesTokio(2.0));
-        const SIZE: Figure = Figure::lower("size", "B", Target::TimesTokio(3.0));
-        const CAP: Figure = Figure::lower("cap", "B", Target::Value(100.0));
-        let mut table = Table::new(&[TURNWHEEL, TOKIO]);
+    fn verdicts_use_the_best_tokio_design_and_the_figures_direction() {
+        const SPEED: Figure = Figure::higher("speed", "x").times_tokio(2.0, 3.0);
+        const SIZE: Figure = Figure::lower("size", "B").floor(Target::TimesTokio(3.0));
+        const CAP: Figure = Figure::lower("cap", "B").floor(Target::Value(100.0));
+        let mut table = Table::new(&[Engine::Turnwheel, Engine::Tokio].map(Column::Engine));
+        let mut check = |figure, values: &[(&str, f64)], parts: &[&str]| {
+            let line = table.line(&row(figure, values));
+            assert!(parts.iter().all(|part| line.contains(part)), "{line}");
+        };
 
-        let line = table.line(&row(&SPEED, &[1.0, 90.0, 8.0], &[4.0, 3.0, 2.0]));
-        assert!(
-            line.contains("2.67x (0.25-30.0)") && line.ends_with("met\n"),
-            "{line}"
+        let speeds = [
+            (TURNWHEEL, 8.0),
+            (TOKIO, 1.0),
+            ("tokio-vec", 3.0),
+            ("mutex", 9.0),
+        ];
+        check(
+            &SPEED,
+            &speeds,
+            &["2.67x", "tokio-vec", " 2x ", " 3x ", "met\n"],
         );
-        let line = table.line(&row(&SIZE, &[100.0], &[250.0]));
-        assert!(
-            line.contains("2.50x") && line.ends_with("MISSED\n"),
-            "{line}"
-        );
-        assert!(table.line(&row(&CAP, &[100.0], &[])).ends_with("met\n"));
-        assert!(table.line(&row(&CAP, &[101.0], &[])).ends_with("MISSED\n"));
-        assert_eq!(row(&SPEED, &[1.0], &[]).meets_target(), None);
-        assert!(
-            table
-                .summary()
-                .ends_with("Targets met: 2 of 4.\nMissed: size, cap.\n")
-        );
+        let sizes = [(TURNWHEEL, 100.0), (TOKIO, 900.0), ("tokio-local", 250.0)];
+        check(&SIZE, &sizes, &["2.50x", "tokio-local", "MISSED\n"]);
+        check(&CAP, &[(TURNWHEEL, 100.0)], &["met\n"]);
+        check(&CAP, &[(TURNWHEEL, 101.0)], &["MISSED\n"]);
+        assert_eq!(row(&SPEED, &[(TURNWHEEL, 1.0)]).meets_floor(), None);
+        let summary = table.summary();
+        assert!(summary.ends_with("Targets met: 2 of 4.\nMissed: size, cap.\n"));
     }
 }

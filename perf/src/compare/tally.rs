@@ -5,17 +5,18 @@
 use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use crossbeam_utils::CachePadded;
 
-const MAX_THREADS: usize = 64;
+const MAX_THREADS: usize = 256;
 
 static BY_THREAD: [CachePadded<AtomicU64>; MAX_THREADS] =
     [const { CachePadded::new(AtomicU64::new(0)) }; MAX_THREADS];
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: Mutex<Dropped> = Mutex::new(Dropped::NONE);
+static FAULT: OnceLock<&str> = OnceLock::new();
 
 thread_local! {
     static OWN: Cell<Option<&'static AtomicU64>> = const { Cell::new(None) };
@@ -33,6 +34,18 @@ fn claim_counter() -> &'static AtomicU64 {
     let counter = &*BY_THREAD[THREADS.fetch_add(1, Relaxed)];
     OWN.set(Some(counter));
     counter
+}
+
+/// A check inside a run, which has no one to return an error to. [`faults`] reports the first.
+#[inline]
+pub fn require(holds: bool, otherwise: &'static str) {
+    if !holds {
+        let _ = FAULT.set(otherwise);
+    }
+}
+
+pub fn faults() -> Result<()> {
+    FAULT.get().map_or(Ok(()), |fault| Err(anyhow!(*fault)))
 }
 
 /// The sum of all threads' counters.

@@ -1,12 +1,12 @@
 //! The conditions of one measurement, which are the same for every engine.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use anyhow::{Result, ensure};
 use turnwheel::{Pinning, Scheduler};
 
+use super::tally;
 use crate::system;
 
 /// Work that has not been done after this long is reported as lost.
@@ -17,50 +17,66 @@ pub enum Engine {
     Turnwheel,
     Tokio,
     Mutex,
+    TokioLocal,
+    TokioVec,
+    TokioLocalVec,
+    TokioBroadcast,
+    TokioPhases,
+    TokioLocalPhases,
 }
 
 impl Engine {
-    pub const ALL: [Self; 3] = [Self::Turnwheel, Self::Tokio, Self::Mutex];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Turnwheel => "turnwheel",
             Self::Tokio => "tokio",
             Self::Mutex => "mutex",
+            Self::TokioLocal => "tokio-local",
+            Self::TokioVec => "tokio-vec",
+            Self::TokioLocalVec => "tokio-local-vec",
+            Self::TokioBroadcast => "tokio-broadcast",
+            Self::TokioPhases => "tokio-phases",
+            Self::TokioLocalPhases => "tokio-local-phases",
         }
     }
+
+    pub fn has_runtime_per_core(self) -> bool {
+        matches!(
+            self,
+            Self::TokioLocal | Self::TokioLocalVec | Self::TokioLocalPhases
+        )
+    }
+}
+
+/// The two cores that all workloads share; empty when unpinned.
+pub fn shared_cores(pinned: bool) -> Vec<usize> {
+    let cores = pinned.then(system::pinnable_cores).unwrap_or_default();
+    // The first CPU takes most of the system's interrupts and housekeeping.
+    cores.into_iter().rev().take(2).collect()
 }
 
 pub struct Trial {
     pub engine: Engine,
     /// How long to measure, after setting up and warming up.
     pub duration: Duration,
-    /// The two cores that all workloads share; empty when unpinned.
     cores: Vec<usize>,
     cpus: usize,
 }
 
 impl Trial {
     pub fn new(engine: Engine, duration: Duration, pinned: bool) -> Self {
-        let mut cores = if pinned {
-            system::pinnable_cores()
-        } else {
-            Vec::new()
-        };
-        // The first CPU takes most of the system's interrupts and housekeeping.
-        cores.reverse();
-        cores.truncate(2);
         Self {
             engine,
             duration,
-            cores,
+            cores: shared_cores(pinned),
             cpus: system::cpu_count(),
         }
     }
 
     /// The core for the nth busy thread. Workers come first.
     pub fn core(&self, thread: usize) -> Option<usize> {
-        nth_core(&self.cores, thread)
+        let index = thread.checked_rem(self.cores.len())?;
+        Some(self.cores[index])
     }
 
     pub fn turnwheel(&self, workers: usize) -> turnwheel::Builder {
@@ -68,18 +84,6 @@ impl Trial {
         Scheduler::builder()
             .workers(workers)
             .pinning(cores.map_or(Pinning::Off, Pinning::Cores))
-    }
-
-    /// A runtime with neither an I/O nor a time driver, which would slow its parking.
-    pub fn tokio(&self, workers: usize) -> tokio::runtime::Builder {
-        let (cores, started) = (self.cores.clone(), AtomicUsize::new(0));
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(workers).on_thread_start(move || {
-            if let Some(core) = nth_core(&cores, started.fetch_add(1, Ordering::Relaxed)) {
-                system::pin(core);
-            }
-        });
-        builder
     }
 
     /// Makes the calling thread the outside producer, on its own core if the workers leave one.
@@ -121,10 +125,6 @@ impl Trial {
     }
 }
 
-fn nth_core(cores: &[usize], thread: usize) -> Option<usize> {
-    thread.checked_rem(cores.len()).map(|index| cores[index])
-}
-
 /// The thread that drives a workload from outside the pool.
 #[derive(Clone, Copy)]
 pub struct Producer {
@@ -135,6 +135,10 @@ impl Producer {
     /// A producer that sleeps while it waits.
     pub const SLEEPING: Self = Self { has_core: false };
 
+    pub fn wait_for_at_least(self, what: &str, least: u64, count: impl Fn() -> u64) -> Result<()> {
+        self.wait_for(what, least, || count().min(least))
+    }
+
     /// Waits for a count to reach `expected`. Fails if it stalls or overshoots.
     pub fn wait_for(self, what: &str, expected: u64, count: impl Fn() -> u64) -> Result<()> {
         let start = Instant::now();
@@ -143,6 +147,7 @@ impl Producer {
             if seen == expected {
                 return Ok(());
             }
+            tally::faults()?;
             ensure!(
                 seen < expected && start.elapsed() < PATIENCE,
                 "expected {expected} {what}, saw {seen}"

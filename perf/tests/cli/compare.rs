@@ -6,7 +6,7 @@ use crate::program::{self, Folder, run, words};
 fn measured(output: &str) -> Vec<String> {
     let name = |line: &str| {
         let record: Value = serde_json::from_str(line).unwrap();
-        assert_eq!(record.as_object().unwrap().len(), 4, "{line}");
+        assert_eq!(record["samples"][0], record["value"], "{line}");
         assert!(
             record["value"].as_f64().unwrap() >= 0.0 && record["unit"].is_string(),
             "{line}"
@@ -20,48 +20,91 @@ fn measured(output: &str) -> Vec<String> {
     output.lines().map(name).collect()
 }
 
-/// The workloads with a million processors share their code with these, and are slow unoptimised.
-#[test]
-fn workloads_pass_their_own_checks_on_every_engine() {
-    let mut workloads = words(
-        "wave relay yield tick-ns-100k busy-p99 quiet-p50 quiet-cpu skew priority mailbox timers yield-8w",
-    );
-    workloads.extend(cfg!(target_os = "linux").then_some("memory-100k"));
+/// Runs `workloads` briefly, and expects each on exactly these engines.
+fn check(workloads: &str, engines: &str) {
     let output = run(
-        &format!(
-            "compare {} --rounds 1 --seconds 20ms --json",
-            workloads.join(" ")
-        ),
+        &format!("compare {workloads} --quick --seconds 10ms --json"),
         "",
     )
     .text();
-    let expected: Vec<String> = (workloads.iter())
-        .flat_map(|workload| {
-            ["turnwheel", "tokio", "mutex"].map(|engine| format!("{workload} {engine}"))
-        })
-        .collect();
+    let on_each = |workload| {
+        words(engines)
+            .into_iter()
+            .map(move |it| format!("{workload} {it}"))
+    };
+    let expected: Vec<String> = words(workloads).into_iter().flat_map(on_each).collect();
     assert_eq!(measured(&output), expected);
 }
 
+/// The workloads with a million processors share their code with these, and are slow unoptimised.
 #[test]
-fn feed_workloads_pass_their_own_checks() {
-    let output = run("compare feeds --rounds 1 --seconds 10ms --json", "").text();
-    assert!(
-        measured(&output).contains(&"feed-ranges turnwheel".to_owned()),
-        "{output}"
+fn scheduling_workloads_pass_their_own_checks_on_every_engine() {
+    let pools = "turnwheel tokio mutex tokio-local";
+    check(
+        "wave relay yield tick-ns-100k busy-p99 quiet-p50 quiet-cpu priority",
+        pools,
     );
+    if cfg!(target_os = "linux") {
+        check("memory-100k", pools);
+    }
+    check("skew yield-8w", "turnwheel tokio mutex");
+    check("state-200ns churn ask-256", "turnwheel tokio tokio-local");
+}
+
+#[test]
+fn timer_workloads_pass_their_own_checks_on_every_engine() {
+    check(
+        "timers",
+        "turnwheel tokio mutex tokio-phases tokio-local-phases",
+    );
+    check("timer-cancel timer-reset", "turnwheel tokio tokio-local");
+}
+
+#[test]
+fn message_workloads_pass_their_own_checks_on_every_engine() {
+    let designs = "tokio-local tokio-vec tokio-local-vec";
+    check(
+        "mailbox mailbox-deep",
+        &format!("turnwheel tokio mutex {designs}"),
+    );
+    check(
+        "ping-pong big fj-create",
+        &format!("turnwheel tokio {designs}"),
+    );
+    // These are slow unoptimised, and the engines' own code has been tried above.
+    let line = "compare zipf counting --engines turnwheel --quick --seconds 10ms --json";
+    assert_eq!(
+        measured(&run(line, "").text()),
+        ["zipf turnwheel", "counting turnwheel"]
+    );
+}
+
+#[test]
+fn feed_workloads_pass_their_own_checks_on_every_engine() {
+    check(
+        "feed-1 feed-100 feed-1-recv feed-100-recv",
+        "turnwheel tokio tokio-vec tokio-broadcast",
+    );
+    check(
+        "feed-ranges",
+        "turnwheel tokio tokio-local tokio-vec tokio-local-vec",
+    );
+    if cfg!(target_os = "linux") {
+        check("feed-memory", "turnwheel tokio tokio-vec");
+    }
 }
 
 #[test]
 fn the_table_has_a_ratio_for_each_peer_and_a_verdict() {
     let mut arguments = words(
-        "compare quiet-p50 --rounds 2 --seconds 10ms --engines tokio,turnwheel --no-pin --other-build",
+        "compare quiet-p50 --rounds 2 --seconds 10ms --engines tokio-local,turnwheel --no-pin --other-build",
     );
     arguments.push(program::PATH);
     let table = Folder::new().run(&arguments, b"").text();
     for part in [
         "unpinned",
         "against tokio",
+        " tokio-local ",
         "against other-build",
         "\nquiet-p50 ",
         "Targets met: ",

@@ -1,14 +1,20 @@
-//! The three engines behind one interface, so that a workload is written once.
+//! The engines behind shared interfaces, so that a workload is written once.
 //!
 //! Everything is generic: no engine pays for a dynamic call that it would not make anyway.
 
+mod actors;
+mod channels;
 mod mutex_pool;
+mod runtimes;
 mod tokio_pool;
 mod turnwheel_pool;
 
 use anyhow::Result;
 
-pub use self::mutex_pool::MutexPool;
+pub use self::actors::{Actor, Actors, Message, Tasks, Then};
+pub use self::channels::{Channel, LockedVec, Mpsc};
+pub use self::mutex_pool::{MutexActors, MutexPool};
+pub use self::runtimes::Runtimes;
 pub use self::tokio_pool::TokioPool;
 pub use self::turnwheel_pool::TurnwheelPool;
 use super::trial::Trial;
@@ -54,9 +60,12 @@ pub trait Pool: Sized + 'static {
     ) -> Result<Vec<Self::Id>>;
 
     /// Adds `count` idle jobs that know each other: `job` gets its index and all the IDs.
+    /// Jobs with the same `home` wake each other, so an engine that can't move them keeps them
+    /// on one core.
     fn spawn_linked<J: Job<Self>>(
         &mut self,
         count: usize,
+        home: impl Fn(usize) -> usize,
         job: impl FnMut(usize, &[Self::Id]) -> J,
     ) -> Result<Vec<Self::Id>>;
 
@@ -77,9 +86,26 @@ macro_rules! on_engine {
         use $crate::compare::trial::Engine;
         match $trial.engine {
             Engine::Turnwheel => $function::<TurnwheelPool>($trial $(, $argument)*),
-            Engine::Tokio => $function::<TokioPool>($trial $(, $argument)*),
             Engine::Mutex => $function::<MutexPool>($trial $(, $argument)*),
+            _ => $function::<TokioPool>($trial $(, $argument)*),
         }
     }};
 }
 pub(super) use on_engine;
+
+/// Calls `function::<A>(trial, arguments..)` with the actors of the trial's engine.
+macro_rules! on_actors {
+    ($function:ident($trial:expr $(, $argument:expr)*)) => {{
+        use $crate::compare::engines::{LockedVec, Mpsc, MutexActors, Tasks};
+        use $crate::compare::trial::Engine;
+        match $trial.engine {
+            Engine::Turnwheel => $function::<turnwheel::Handle>($trial $(, $argument)*),
+            Engine::Mutex => $function::<MutexActors>($trial $(, $argument)*),
+            Engine::TokioVec | Engine::TokioLocalVec => {
+                $function::<Tasks<LockedVec>>($trial $(, $argument)*)
+            }
+            _ => $function::<Tasks<Mpsc>>($trial $(, $argument)*),
+        }
+    }};
+}
+pub(super) use on_actors;

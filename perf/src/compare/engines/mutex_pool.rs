@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::Result;
 use crossbeam_utils::CachePadded;
 
-use super::{After, Job, Placement, Pool};
+use super::{Actor, Actors, After, Job, Message, Placement, Pool};
 use crate::compare::trial::Trial;
 use crate::system;
 
@@ -94,25 +94,20 @@ impl Shard {
     }
 }
 
-impl MutexPool {
-    fn reserve(&self, count: usize, shards: usize) -> Vec<Id> {
-        let reserve_in = |shard: usize| {
-            let flags = &mut self.shards[shard].lock().flags;
-            flags.push(0);
-            Id {
-                shard: shard as u32,
-                index: flags.len() as u32 - 1,
-            }
-        };
-        (0..count).map(|nth| reserve_in(nth % shards)).collect()
+fn reserve(shards: &[CachePadded<Shard>], home: usize) -> Id {
+    let shard = home % shards.len();
+    let flags = &mut shards[shard].lock().flags;
+    flags.push(0);
+    Id {
+        shard: shard as u32,
+        index: flags.len() as u32 - 1,
     }
+}
 
-    fn install(&self, id: Id, job: impl Job<Self>) {
-        self.shards[id.shard as usize]
-            .lock()
-            .arrivals
-            .push(Box::new(job));
-    }
+/// Call it in the order in which the IDs were reserved.
+fn install(shards: &[CachePadded<Shard>], id: Id, job: impl Job<MutexPool>) {
+    let mut state = shards[id.shard as usize].lock();
+    state.arrivals.push(Box::new(job));
 }
 
 impl Pool for MutexPool {
@@ -143,22 +138,24 @@ impl Pool for MutexPool {
         placement: Placement,
         mut job: impl FnMut() -> J,
     ) -> Result<Vec<Id>> {
-        let ids = match placement {
-            Placement::FirstShard => self.reserve(count, 1),
-            Placement::Anywhere | Placement::Priority => self.reserve(count, self.shards.len()),
+        let home = |index| match placement {
+            Placement::FirstShard => 0,
+            Placement::Anywhere | Placement::Priority => index,
         };
-        ids.iter().for_each(|&id| self.install(id, job()));
-        Ok(ids)
+        self.spawn_linked(count, home, |_, _| job())
     }
 
     fn spawn_linked<J: Job<Self>>(
         &mut self,
         count: usize,
+        home: impl Fn(usize) -> usize,
         mut job: impl FnMut(usize, &[Id]) -> J,
     ) -> Result<Vec<Id>> {
-        let ids = self.reserve(count, self.shards.len());
+        let ids: Vec<Id> = (0..count)
+            .map(|index| reserve(&self.shards, home(index)))
+            .collect();
         for (index, &id) in ids.iter().enumerate() {
-            self.install(id, job(index, &ids));
+            install(&self.shards, id, job(index, &ids));
         }
         Ok(ids)
     }
@@ -188,6 +185,57 @@ impl Drop for MutexPool {
         for worker in self.workers.drain(..) {
             // A worker that panicked has left runs missing, and the audit reports those.
             let _ = worker.join();
+        }
+    }
+}
+
+/// A locked queue for each actor. All live on the first shard, and none can stop.
+#[derive(Clone)]
+pub struct MutexActors(Arc<[CachePadded<Shard>]>);
+
+type Queue = Arc<Mutex<Vec<Message>>>;
+
+struct Reader<A>(Queue, A);
+
+impl<A: Actor> Job<MutexPool> for Reader<A> {
+    fn run(&mut self, _cx: &mut <MutexPool as Pool>::Context<'_>) -> After {
+        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for message in queue.drain(..) {
+            self.1(message);
+        }
+        After::Idle
+    }
+}
+
+impl Actors for MutexActors {
+    type Pool = MutexPool;
+    type Address = (Self, Id, Queue);
+    type Inbox = (Id, Queue);
+
+    fn start(trial: &Trial, workers: usize) -> Result<(MutexPool, Self)> {
+        let pool = MutexPool::start(trial, workers)?;
+        let actors = Self(Arc::clone(&pool.shards));
+        Ok((pool, actors))
+    }
+
+    fn mailbox(&self, _capacity: usize) -> Result<(Self::Address, Self::Inbox)> {
+        let (id, queue) = (reserve(&self.0, 0), Queue::default());
+        Ok(((self.clone(), id, Arc::clone(&queue)), (id, queue)))
+    }
+
+    fn spawn(&self, (id, queue): Self::Inbox, _home: usize, actor: impl Actor) -> Result<()> {
+        install(&self.0, id, Reader(queue, actor));
+        Ok(())
+    }
+
+    #[inline]
+    fn tell((actors, id, queue): &Self::Address, message: Message) {
+        let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+        queue.push(message);
+        let is_first = queue.len() == 1;
+        drop(queue);
+        if is_first {
+            MutexPool::wake(&mut &*actors.0, *id);
         }
     }
 }

@@ -58,6 +58,7 @@ impl Pool for TurnwheelPool {
     fn spawn_linked<J: Job<Self>>(
         &mut self,
         count: usize,
+        _home: impl Fn(usize) -> usize,
         mut job: impl FnMut(usize, &[ProcessorId]) -> J,
     ) -> Result<Vec<ProcessorId>> {
         let reservations = (0..count)

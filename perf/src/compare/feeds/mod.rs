@@ -6,45 +6,61 @@
 mod on_tokio;
 mod on_turnwheel;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use crossbeam_utils::CachePadded;
 use turnwheel::kv::{Bytes, Op, Timestamp, Value};
 use turnwheel::rangefeed::Event;
 
-use super::catalog::{Figure, Target, Workload};
+use self::on_tokio::Forwarders;
+use self::on_turnwheel::Rangefeeds;
+use super::catalog::{Figure, Target, Workload, workload};
+use super::engines::{LockedVec, Mpsc};
 use super::tally::{self, Count};
 use super::trial::{Engine, Producer, Trial, millions_per_second, shuffle};
+use super::workloads::CHANNELS;
 use crate::system;
 
-macro_rules! workload {
-    ($figure:expr, $measure:ident, $ranges:expr, $registrations:expr) => {
-        Workload {
-            figures: &[$figure],
-            engines: &[Engine::Turnwheel, Engine::Tokio],
-            measure: |trial| {
-                let shape = Shape {
-                    ranges: $ranges,
-                    registrations: $registrations,
-                };
-                Ok(vec![match trial.engine {
-                    Engine::Tokio => $measure::<on_tokio::Channels>(trial, shape)?,
-                    _ => $measure::<on_turnwheel::Rangefeeds>(trial, shape)?,
-                }])
-            },
+/// Calls `function::<F>(trial, shape)` with the feeds of the trial's engine.
+macro_rules! on_feeds {
+    ($function:ident($trial:expr, $ranges:expr, $registrations:expr, $reading:ident)) => {{
+        let shape = Shape {
+            ranges: $ranges,
+            registrations: $registrations,
+            reading: Reading::$reading,
+        };
+        match $trial.engine {
+            Engine::Turnwheel => $function::<Rangefeeds>($trial, shape),
+            Engine::Tokio | Engine::TokioLocal => $function::<Forwarders<Mpsc>>($trial, shape),
+            _ => $function::<Forwarders<LockedVec>>($trial, shape),
         }
-    };
+    }};
 }
 
 const MEVENTS: &str = "Mevents/s";
+/// With one task on the worker, the kind of runtime makes no difference.
+const ONE_RANGE: &[Engine] = &[
+    Engine::Turnwheel,
+    Engine::Tokio,
+    Engine::TokioVec,
+    Engine::TokioBroadcast,
+];
 
 #[rustfmt::skip]
 pub const WORKLOADS: &[Workload] = &[
-    workload!(Figure::higher("feed-1", MEVENTS, Target::TimesTokio(1.5)), throughput, 1, 1),
-    workload!(Figure::higher("feed-100", MEVENTS, Target::TimesTokio(3.0)), throughput, 1, 100),
-    workload!(Figure::higher("feed-ranges", MEVENTS, Target::TimesTokio(2.0)), throughput, 10_000, 1),
-    workload!(Figure::lower("feed-memory", "B", Target::Value(2048.0)), memory, 100_000, 1),
+    workload!(Figure::higher("feed-1", MEVENTS).times_tokio(0.9, 1.5), ONE_RANGE, |t| on_feeds!(throughput(t, 1, 1, Lent))),
+    workload!(Figure::higher("feed-100", MEVENTS).times_tokio(0.9, 1.5), ONE_RANGE, |t| on_feeds!(throughput(t, 1, 100, Lent))),
+    workload!(Figure::higher("feed-1-recv", MEVENTS).times_tokio(0.8, 1.2), ONE_RANGE, |t| on_feeds!(throughput(t, 1, 1, Owned))),
+    workload!(Figure::higher("feed-100-recv", MEVENTS).times_tokio(0.8, 1.2), ONE_RANGE, |t| on_feeds!(throughput(t, 1, 100, Owned))),
+    workload!(Figure::higher("feed-ranges", MEVENTS).times_tokio(2.0, 4.0), CHANNELS, |t| on_feeds!(throughput(t, 10_000, 1, Lent))),
+    workload!(Figure::lower("feed-memory", "B").floor(Target::Value(2048.0)), &[Engine::Turnwheel, Engine::Tokio, Engine::TokioVec], |t| on_feeds!(memory(t, 100_000, 1, Lent))),
 ];
+
+/// The events that the consumer has read. It reports them now and then, not one by one.
+static READ: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
 
 const KEYS_PER_RANGE: u64 = 64;
 /// The producer looks at the clock, and may hold back, once in this many ops.
@@ -55,13 +71,34 @@ struct Shape {
     ranges: usize,
     /// On each range, over its whole span.
     registrations: usize,
+    reading: Reading,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// In batches, which are lent to the reader.
+    Lent,
+    /// Event by event, each reader taking its own copy.
+    Owned,
 }
 
 impl Shape {
-    /// How far the producer may get ahead on one range. With many ranges, both engines are fastest
-    /// when the backlog is small enough to stay in cache.
-    fn capacity(self) -> usize {
-        if self.ranges == 1 { 4096 } else { 16 }
+    /// Waits while the consumer is too far behind the `ops` ingested so far: a rangefeed and a
+    /// broadcast channel cut off a reader that is a buffer behind, and the others have no bound.
+    fn hold_back(self, ops: u64) -> Result<()> {
+        // With many ranges, every engine is fastest when the backlog is small enough to stay in cache.
+        let room = if self.ranges == 1 {
+            4096
+        } else {
+            16 * self.ranges
+        };
+        // The count is an average over registrations, so half of the room is kept for the spread.
+        let window = (room / self.registrations.min(2)) as u64 - STRIDE;
+        while READ.load(Relaxed) / self.registrations as u64 + window < ops {
+            tally::faults()?;
+            thread::yield_now();
+        }
+        Ok(())
     }
 }
 
@@ -70,11 +107,6 @@ trait Feeds: Sized {
     fn start(trial: &Trial, shape: Shape) -> Result<Self>;
 
     fn ingest(&mut self, place: usize, op: Op) -> Result<()>;
-
-    /// Waits while the consumer is too far behind the `ops` ingested so far.
-    fn hold_back(&self, _ops: u64) -> Result<()> {
-        Ok(())
-    }
 
     /// Ends the feeds, and waits until the consumer has dropped a [`Count`] for each registration.
     fn finish(self) -> Result<()>;
@@ -85,13 +117,13 @@ fn key(range: usize, offset: u64) -> [u8; 8] {
     (range as u64 * KEYS_PER_RANGE + offset).to_be_bytes()
 }
 
-/// A range's nth op has timestamp n + 1, above the closed timestamp. An event that is out of place
-/// goes uncounted, and so fails the trial.
+/// A range's nth op has timestamp n + 1, above the closed timestamp.
 #[inline]
 fn receive(count: &mut Count, event: &Event) {
     let is_next =
         matches!(event, Event::Value { timestamp, .. } if timestamp.wall == count.get() + 2);
-    count.add(u64::from(is_next));
+    tally::require(is_next, "an event came out of order");
+    count.add(1);
 }
 
 /// Millions of events delivered per second.
@@ -123,7 +155,7 @@ fn throughput<F: Feeds>(trial: &Trial, shape: Shape) -> Result<f64> {
                 feeds.ingest(place, op)?;
                 ops += 1;
                 if ops % STRIDE == 0 {
-                    feeds.hold_back(ops)?;
+                    shape.hold_back(ops)?;
                     is_over = start.elapsed() >= duration;
                 }
             }

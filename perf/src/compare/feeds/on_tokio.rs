@@ -1,133 +1,150 @@
-//! A task and a bounded channel for each range, and a bounded channel of shared events for each
-//! registration. It only forwards: it routes nothing, and tracks no timestamps and no memory.
+//! A task for each range, which turns the ops that are waiting into one shared batch of events.
+//! It only forwards: it routes nothing, and tracks no timestamps and no memory.
 //!
-//! Every step that tokio can batch is batched: receiving, and reserving room to send.
+//! A batch goes down a channel for each registration, or down one `broadcast` channel for all.
 
+use std::future::poll_fn;
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::task::Poll;
 
-use anyhow::{Result, anyhow, bail};
-use tokio::runtime::{self, Runtime};
-use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::mpsc::{self, Receiver, Sender};
-use turnwheel::kv::{Bytes, Op, Value};
+use anyhow::Result;
+use tokio::sync::broadcast::{self, error::RecvError};
+use turnwheel::kv::{Op, Value};
 use turnwheel::rangefeed::Event;
 
-use super::{Feeds, Shape, receive};
-use crate::compare::tally::Count;
-use crate::compare::trial::{Producer, Trial, shuffle};
+use super::{Feeds, READ, Reading, Shape, receive};
+use crate::compare::engines::{Channel, Runtimes};
+use crate::compare::tally::{self, Count};
+use crate::compare::trial::{Engine, Producer, Trial, shuffle};
 
-const BATCH: usize = 256;
+type Batch = Arc<[Event]>;
+
+/// In batches. Far more than the producer's lead, so that no reader is cut off.
+const BROADCAST_CAPACITY: usize = 16_384;
 
 static TASKS_STARTED: AtomicU64 = AtomicU64::new(0);
 
-pub struct Channels {
-    ranges: Vec<Sender<Op>>,
-    consumer: JoinHandle<Result<()>>,
-    _runtime: Runtime,
+pub struct Forwarders<C: Channel> {
+    ranges: Vec<C::Sender<Op>>,
+    _worker: Runtimes,
+    _consumer: Runtimes,
 }
 
-impl Feeds for Channels {
+impl<C: Channel> Feeds for Forwarders<C> {
     fn start(trial: &Trial, shape: Shape) -> Result<Self> {
-        let runtime = trial.tokio(1).build()?;
-        let (mut ranges, mut receivers) = (Vec::with_capacity(shape.ranges), Vec::new());
+        let worker = Runtimes::start(trial, 1)?;
+        let unpinned = Trial::new(Engine::TokioLocal, trial.duration, false);
+        let consumer = Runtimes::start(&unpinned, 1)?;
+        let mut ranges = Vec::with_capacity(shape.ranges);
         for _ in 0..shape.ranges {
-            let (range, ops) = mpsc::channel(shape.capacity());
-            let mut registrations = Vec::with_capacity(shape.registrations);
-            for _ in 0..shape.registrations {
-                let (sender, receiver) = mpsc::channel(shape.capacity());
-                registrations.push(sender);
-                receivers.push(receiver);
-            }
-            runtime.spawn(forward(ops, registrations));
+            let (range, ops) = C::open();
             ranges.push(range);
+            if trial.engine == Engine::TokioBroadcast {
+                let sender = broadcast::Sender::new(BROADCAST_CAPACITY);
+                for _ in 0..shape.registrations {
+                    let reader = read_broadcast(sender.subscribe(), shape.reading);
+                    consumer.spawner.spawn(0, reader);
+                }
+                let publish = move |batch| drop(sender.send(batch));
+                worker.spawner.spawn(0, forward::<C>(ops, publish));
+            } else {
+                let mut senders = Vec::with_capacity(shape.registrations);
+                for _ in 0..shape.registrations {
+                    let (sender, batches) = C::open();
+                    senders.push(sender);
+                    let mut count = Count::default();
+                    let reader = for_each::<C, Batch>(batches, move |batches| {
+                        (batches.drain(..)).for_each(|it| read(&mut count, &it, shape.reading));
+                    });
+                    consumer.spawner.spawn(0, reader);
+                }
+                let publish = move |batch| {
+                    let copies = std::iter::repeat_n(batch, senders.len());
+                    (senders.iter().zip(copies)).for_each(|(sender, copy)| C::send(sender, copy));
+                };
+                worker.spawner.spawn(0, forward::<C>(ops, publish));
+            }
         }
         shuffle(&mut ranges);
-        let tasks = (ranges.len() + receivers.len()) as u64;
-        let consumer = thread::spawn(|| consume(receivers));
+        let tasks = (shape.ranges * (1 + shape.registrations)) as u64;
         Producer::SLEEPING.wait_for("first polls", tasks, || TASKS_STARTED.load(Relaxed))?;
         Ok(Self {
             ranges,
-            consumer,
-            _runtime: runtime,
+            _worker: worker,
+            _consumer: consumer,
         })
     }
 
     #[inline]
     fn ingest(&mut self, place: usize, op: Op) -> Result<()> {
-        let range = &self.ranges[place];
-        match range.try_send(op) {
-            Ok(()) => Ok(()),
-            Err(TrySendError::Full(op)) => Ok(range.blocking_send(op)?),
-            Err(TrySendError::Closed(_)) => bail!("a range's task has ended"),
-        }
+        C::send(&self.ranges[place], op);
+        Ok(())
     }
 
     fn finish(self) -> Result<()> {
-        drop(self.ranges);
-        self.consumer
-            .join()
-            .map_err(|_| anyhow!("the consumer panicked"))?
-    }
-}
-
-async fn forward(mut ops: Receiver<Op>, registrations: Vec<Sender<Arc<Event>>>) -> Option<()> {
-    TASKS_STARTED.fetch_add(1, Relaxed);
-    let (mut batch, mut events) = (Vec::new(), Vec::new());
-    let (last, others) = registrations.split_last()?;
-    let limit = BATCH.min(last.max_capacity());
-    while ops.recv_many(&mut batch, limit).await > 0 {
-        events.extend(batch.drain(..).filter_map(event_for).map(Arc::new));
-        for registration in others {
-            let permits = registration.reserve_many(events.len()).await.ok()?;
-            (permits.zip(&events)).for_each(|(permit, event)| permit.send(Arc::clone(event)));
-        }
-        let permits = last.reserve_many(events.len()).await.ok()?;
-        (permits.zip(events.drain(..))).for_each(|(permit, event)| permit.send(event));
-    }
-    Some(())
-}
-
-fn event_for(op: Op) -> Option<Event> {
-    let Op::WriteValue {
-        key,
-        timestamp,
-        value: Value::Present(value),
-        ..
-    } = op
-    else {
-        return None;
-    };
-    let (value, previous): (_, Option<Bytes>) = (Some(value), None);
-    Some(Event::Value {
-        key,
-        timestamp,
-        value,
-        previous,
-    })
-}
-
-/// One task for each registration, all on the calling thread.
-fn consume(receivers: Vec<Receiver<Arc<Event>>>) -> Result<()> {
-    let runtime = runtime::Builder::new_current_thread().build()?;
-    let count_events = |mut receiver: Receiver<Arc<Event>>| async move {
-        TASKS_STARTED.fetch_add(1, Relaxed);
-        let (mut count, mut batch) = (Count::default(), Vec::new());
-        while receiver.recv_many(&mut batch, BATCH).await > 0 {
-            batch
-                .drain(..)
-                .for_each(|event| receive(&mut count, &event));
-        }
-    };
-    let tasks: Vec<_> = receivers
-        .into_iter()
-        .map(|it| runtime.spawn(count_events(it)))
-        .collect();
-    runtime.block_on(async {
-        for task in tasks {
-            task.await?;
-        }
         Ok(())
+    }
+}
+
+/// A task that passes all that comes down a channel to `each`.
+fn for_each<C: Channel, T: Send + 'static>(
+    mut receiver: C::Receiver<T>,
+    mut each: impl FnMut(&mut Vec<T>),
+) -> impl Future<Output = ()> {
+    let (mut waiting, mut has_started) = (Vec::new(), false);
+    poll_fn(move |cx| {
+        if !std::mem::replace(&mut has_started, true) {
+            TASKS_STARTED.fetch_add(1, Relaxed);
+        }
+        C::receive(&mut receiver, cx, &mut waiting, &mut each);
+        Poll::Pending
     })
+}
+
+fn forward<C: Channel>(ops: C::Receiver<Op>, publish: impl Fn(Batch)) -> impl Future<Output = ()> {
+    for_each::<C, Op>(ops, move |ops| {
+        publish(ops.drain(..).map(event_for).collect())
+    })
+}
+
+fn event_for(op: Op) -> Event {
+    match op {
+        Op::WriteValue {
+            key,
+            timestamp,
+            value: Value::Present(value),
+            ..
+        } => Event::Value {
+            key,
+            timestamp,
+            value: Some(value),
+            previous: None,
+        },
+        _ => unreachable!("the workload only writes values"),
+    }
+}
+
+async fn read_broadcast(mut batches: broadcast::Receiver<Batch>, reading: Reading) {
+    TASKS_STARTED.fetch_add(1, Relaxed);
+    let mut count = Count::default();
+    loop {
+        match batches.recv().await {
+            Ok(batch) => read(&mut count, &batch, reading),
+            Err(end) => return tally::require(end == RecvError::Closed, "a reader was cut off"),
+        }
+    }
+}
+
+#[inline]
+fn read(count: &mut Count, batch: &[Event], reading: Reading) {
+    match reading {
+        Reading::Lent => batch.iter().for_each(|event| receive(count, event)),
+        Reading::Owned => {
+            (batch.iter()).for_each(|event| receive(count, &black_box(event.clone())))
+        }
+    }
+    // All readers are on one thread.
+    READ.store(READ.load(Relaxed) + batch.len() as u64, Relaxed);
 }

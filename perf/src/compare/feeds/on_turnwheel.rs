@@ -1,28 +1,26 @@
-//! Rangefeeds with their default limits, read through one `SubscriptionSet`.
+//! Rangefeeds with their default limits.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::hint::black_box;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use crossbeam_utils::CachePadded;
+use anyhow::{Context, Result, anyhow, ensure};
 use turnwheel::Scheduler;
 use turnwheel::kv::{NoTransactions, Op, Span, SystemClock, Timestamp};
-use turnwheel::rangefeed::{Error, Event, Hub, Rangefeed, Registration, SubscriptionSet};
+use turnwheel::rangefeed::{
+    Error, Event, Hub, Rangefeed, Registration, Subscription, SubscriptionSet,
+};
 
-use super::{Feeds, STRIDE, Shape, key, receive};
-use crate::compare::tally::Count;
+use super::{Feeds, READ, Reading, STRIDE, Shape, key, receive};
+use crate::compare::tally::{self, Count};
 use crate::compare::trial::{Trial, shuffle};
 
 const CLOSED: Timestamp = Timestamp::from_wall(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The events read as of the consumer's last whole round, in which every registration had a turn.
-static DRAINED: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
-
 pub struct Rangefeeds {
     feeds: Vec<Rangefeed>,
-    shape: Shape,
     consumer: JoinHandle<Result<()>>,
     _scheduler: Scheduler,
 }
@@ -33,13 +31,18 @@ impl Feeds for Rangefeeds {
         // A worker that is descheduled on a busy machine must not fail the trial.
         let hub = Hub::builder().ingest_timeout(PATIENCE);
         let hub = hub.build(&scheduler.handle(), SystemClock)?;
-        let (mut feeds, mut set) = (Vec::with_capacity(shape.ranges), SubscriptionSet::new());
+        let mut feeds = Vec::with_capacity(shape.ranges);
+        let (mut set, mut singles) = (SubscriptionSet::new(), Vec::new());
         for range in 0..shape.ranges {
             let span = Span::new(key(range, 0).to_vec(), key(range + 1, 0).to_vec())?;
             let builder = hub.range(span.clone(), CLOSED);
             let mut feed = builder.start(NoTransactions, NoTransactions)?;
             for _ in 0..shape.registrations {
-                set.insert(set.len(), feed.register(Registration::new(span.clone()))?);
+                let subscription = feed.register(Registration::new(span.clone()))?;
+                match shape.reading {
+                    Reading::Lent => set.insert(set.len(), subscription),
+                    Reading::Owned => singles.push(subscription),
+                }
             }
             feeds.push(feed);
         }
@@ -53,10 +56,23 @@ impl Feeds for Rangefeeds {
             );
             set.drain(|_, next| waiting -= usize::from(next.map(Event::timestamp) == Ok(CLOSED)));
         }
+        for subscription in &mut singles {
+            let mut next = || {
+                subscription
+                    .recv_timeout(PATIENCE)?
+                    .context("no checkpoint came")
+            };
+            while next()?.timestamp() != CLOSED {}
+        }
+        let consumer = thread::spawn(move || {
+            let outcome = drain(set).and_then(|()| receive_each(singles));
+            // This releases a producer that waits for the consumer.
+            tally::require(outcome.is_ok(), "a subscription ended early");
+            outcome
+        });
         Ok(Self {
             feeds,
-            shape,
-            consumer: thread::spawn(|| consume(set)),
+            consumer,
             _scheduler: scheduler,
         })
     }
@@ -64,21 +80,6 @@ impl Feeds for Rangefeeds {
     #[inline]
     fn ingest(&mut self, place: usize, op: Op) -> Result<()> {
         Ok(self.feeds[place].ingest([op])?)
-    }
-
-    /// A rangefeed cuts off a consumer that is a buffer behind, where a channel would block. The
-    /// count is an average over registrations, so half of the room is kept for the spread.
-    fn hold_back(&self, ops: u64) -> Result<()> {
-        let Shape {
-            ranges,
-            registrations,
-        } = self.shape;
-        let window = (self.shape.capacity() * ranges / registrations.min(2)) as u64 - STRIDE;
-        while DRAINED.load(Relaxed) / registrations as u64 + window < ops {
-            ensure!(!self.consumer.is_finished(), "a subscription ended early");
-            thread::yield_now();
-        }
-        Ok(())
     }
 
     fn finish(self) -> Result<()> {
@@ -89,7 +90,29 @@ impl Feeds for Rangefeeds {
     }
 }
 
-fn consume(mut set: SubscriptionSet<usize>) -> Result<()> {
+/// Gives each subscription a turn, then waits for the one that is furthest behind.
+fn receive_each(subscriptions: Vec<Subscription>) -> Result<()> {
+    let with_count = |subscription| (subscription, Count::default());
+    let mut readers: Vec<_> = subscriptions.into_iter().map(with_count).collect();
+    while let Some((last, _)) = readers.iter_mut().min_by_key(|(_, count)| count.get()) {
+        last.wait(Duration::MAX)?;
+        for (subscription, count) in &mut readers {
+            for _ in 0..4 * STRIDE {
+                match subscription.try_recv() {
+                    Ok(Some(event)) => receive(count, &black_box(event)),
+                    Ok(None) => break,
+                    // The feed is closed only after every event has been read.
+                    Err(Error::Closed) => return Ok(()),
+                    Err(status) => return Err(status.into()),
+                }
+            }
+        }
+        READ.store(readers.iter().map(|(_, count)| count.get()).sum(), Relaxed);
+    }
+    Ok(())
+}
+
+fn drain(mut set: SubscriptionSet<usize>) -> Result<()> {
     let mut counts: Vec<Count> = (0..set.len()).map(|_| Count::default()).collect();
     let (mut drained, mut outcome) = (0, Ok(()));
     while !set.is_empty() && outcome.is_ok() {
@@ -99,7 +122,7 @@ fn consume(mut set: SubscriptionSet<usize>) -> Result<()> {
             Err(Error::Closed) => {}
             Err(status) => outcome = Err(status.into()),
         });
-        DRAINED.store(drained as u64, Relaxed);
+        READ.store(drained as u64, Relaxed);
     }
     outcome
 }

@@ -1,163 +1,142 @@
-//! One producer sends 32-byte messages to 10,000 bounded mailboxes, in shuffled order.
-//!
-//! The producer does not wait between rounds: only a full mailbox holds it back.
+//! Workloads in which threads outside the pool send 32-byte messages to many mailboxes.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Poll, ready};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use tokio::sync::mpsc::{self, error::TrySendError};
-use turnwheel::{Context, Events, ProcessorOptions, mailbox};
+use anyhow::{Result, anyhow};
 
-use crate::compare::engines::{After, Job, MutexPool, Placement, Pool};
+use crate::compare::engines::{Actors, Then};
 use crate::compare::tally::{self, Count};
-use crate::compare::trial::{Engine, Trial, millions_per_second, shuffle};
+use crate::compare::trial::{Producer, Trial, millions_per_second, shuffle};
 
-const PROCESSORS: usize = 10_000;
-const CAPACITY: usize = 64;
+/// The most messages that wait in one mailbox of [`rounds`].
+pub const CAPACITY: u64 = 64;
 
-/// Every word holds the message's place in its mailbox's sequence.
-type Message = [u64; 4];
-
-/// A message that is damaged or out of order goes uncounted, and so fails the trial.
-#[inline]
-fn receive(count: &mut Count, message: Message) {
-    count.add(u64::from(message == [count.get(); 4]));
-}
-
-/// Millions of messages received per second.
-pub fn throughput(trial: &Trial) -> Result<f64> {
-    match trial.engine {
-        Engine::Turnwheel => on_turnwheel(trial),
-        Engine::Tokio => on_tokio(trial),
-        Engine::Mutex => on_mutex(trial),
+/// Mmsg/s of one worker, when a producer sends to each of 10,000 mailboxes in shuffled order,
+/// with at most `depth` such rounds in flight.
+pub fn rounds<A: Actors>(trial: &Trial, depth: u64) -> Result<f64> {
+    const MAILBOXES: u64 = 10_000;
+    let (pool, actors) = A::start(trial, 1)?;
+    let mut addresses = Vec::new();
+    for _ in 0..MAILBOXES {
+        let (address, inbox) = actors.mailbox(CAPACITY as usize)?;
+        let mut count = Count::default();
+        actors.spawn(inbox, 0, move |message| {
+            tally::require(message == [count.get(); 4], "a message came out of order");
+            count.add(1);
+            Then::Wait
+        })?;
+        addresses.push(address);
     }
-}
-
-fn drive<P, S>(
-    trial: &Trial,
-    pool: P,
-    mut senders: Vec<S>,
-    send: impl Fn(&P, &S, Message) -> bool,
-) -> Result<f64> {
-    shuffle(&mut senders);
+    shuffle(&mut addresses);
     let producer = trial.producer(1);
-    let mut rounds = 0;
+    let mut rounds: u64 = 0;
     let mut send_for = |duration: Duration| -> Result<f64> {
         let (start, before) = (Instant::now(), rounds);
         while rounds == before || start.elapsed() < duration {
-            for sender in &senders {
-                ensure!(send(&pool, sender, [rounds; 4]), "a mailbox closed");
-            }
+            (addresses.iter()).for_each(|address| A::send(address, [rounds; 4]));
             rounds += 1;
+            let due = (rounds + 1).saturating_sub(depth) * MAILBOXES;
+            producer.wait_for_at_least("messages", due, tally::total)?;
         }
-        producer.wait_for("messages", rounds * PROCESSORS as u64, tally::total)?;
-        Ok(millions_per_second(
-            (rounds - before) * PROCESSORS as u64,
-            start.elapsed(),
-        ))
+        producer.wait_for("messages", rounds * MAILBOXES, tally::total)?;
+        let sent = (rounds - before) * MAILBOXES;
+        Ok(millions_per_second(sent, start.elapsed()))
     };
     send_for(trial.warm_up())?;
     let rate = send_for(trial.duration)?;
     drop(pool);
-    tally::audit(PROCESSORS, rounds..=rounds)?;
+    tally::audit(MAILBOXES as usize, rounds..=rounds)?;
     Ok(rate)
 }
 
-fn on_turnwheel(trial: &Trial) -> Result<f64> {
-    let scheduler = trial.turnwheel(1).build()?;
-    let handle = scheduler.handle();
-    let mut senders = Vec::with_capacity(PROCESSORS);
-    for _ in 0..PROCESSORS {
-        let reservation = handle.reserve(ProcessorOptions::new())?;
-        let (sender, mut receiver) = mailbox::Builder::new(CAPACITY).build::<Message>(
-            &handle,
-            reservation.id(),
-            Events::QUEUED_DATA,
-        );
+/// Mmsg/s of two workers, when three producers pick among 100,000 mailboxes by Zipf's law.
+pub fn zipf<A: Actors>(trial: &Trial) -> Result<f64> {
+    const MAILBOXES: usize = 100_000;
+    const PRODUCERS: usize = 3;
+    const IN_FLIGHT: u64 = 65_536;
+    /// A producer claims room for this many messages at once.
+    const STRIDE: usize = 256;
+    let (pool, actors) = A::start(trial, 2)?;
+    let mut ranks: Vec<usize> = (0..MAILBOXES).collect();
+    shuffle(&mut ranks);
+    let mut by_rank = vec![None; MAILBOXES];
+    for rank in ranks {
+        let (address, inbox) = actors.mailbox(IN_FLIGHT as usize)?;
         let mut count = Count::default();
-        reservation.start(move |_: Events, cx: &mut Context<'_>| {
-            receiver.drain(cx, |message, _| receive(&mut count, message))
+        actors.spawn(inbox, rank, move |message| {
+            tally::require(message == [rank as u64; 4], "a message went astray");
+            count.add(1);
+            Then::Wait
         })?;
-        senders.push(sender);
+        by_rank[rank] = Some(address);
     }
-    drive(trial, scheduler, senders, |_, sender, message| {
-        sender.send(message).is_ok()
-    })
-}
+    let addresses: Vec<A::Address> = by_rank.into_iter().flatten().collect();
+    let picks = zipf_picks(MAILBOXES, PRODUCERS << 18);
 
-fn on_tokio(trial: &Trial) -> Result<f64> {
-    thread_local! {
-        /// Receiving in batches frees permits in batches, and one buffer stays in cache.
-        static BATCH: RefCell<Vec<Message>> = const { RefCell::new(Vec::new()) };
-    }
-    let runtime = trial.tokio(1).build()?;
-    let mut senders = Vec::with_capacity(PROCESSORS);
-    for _ in 0..PROCESSORS {
-        let (sender, mut receiver) = mpsc::channel::<Message>(CAPACITY);
-        let mut count = Count::default();
-        runtime.spawn(poll_fn(move |cx| {
-            BATCH.with_borrow_mut(|batch| {
-                while ready!(receiver.poll_recv_many(cx, batch, CAPACITY)) > 0 {
-                    batch
-                        .drain(..)
-                        .for_each(|message| receive(&mut count, message));
-                }
-                Poll::Ready(())
-            })
-        }));
-        senders.push(sender);
-    }
-    drive(trial, runtime, senders, |_, sender, message| {
-        match sender.try_send(message) {
-            Err(TrySendError::Full(message)) => sender.blocking_send(message).is_ok(),
-            outcome => outcome.is_ok(),
-        }
-    })
-}
-
-type Queue = Arc<Mutex<VecDeque<Message>>>;
-
-struct Reader(Queue, Count);
-
-impl Job<MutexPool> for Reader {
-    fn run(&mut self, _cx: &mut <MutexPool as Pool>::Context<'_>) -> After {
-        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        queue
-            .drain(..)
-            .for_each(|message| receive(&mut self.1, message));
-        After::Idle
-    }
-}
-
-fn on_mutex(trial: &Trial) -> Result<f64> {
-    let mut pool = MutexPool::start(trial, 1)?;
-    let mut queues = Vec::with_capacity(PROCESSORS);
-    let ids = pool.spawn(PROCESSORS, Placement::Anywhere, || {
-        let queue = Queue::default();
-        queues.push(Arc::clone(&queue));
-        Reader(queue, Count::default())
-    })?;
-    let senders = ids.into_iter().zip(queues).collect();
-    drive(trial, pool, senders, |pool, (id, queue), message| {
-        loop {
-            let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-            let waiting = queue.len();
-            if waiting < CAPACITY {
-                queue.push_back(message);
-                drop(queue);
-                if waiting == 0 {
-                    pool.schedule(*id);
-                }
-                return true;
+    let sent = AtomicU64::new(0);
+    let produce = |picks: &[u32], until: Instant| -> Result<()> {
+        for stride in picks.chunks_exact(STRIDE).cycle() {
+            let claimed = sent.fetch_add(STRIDE as u64, Relaxed) + STRIDE as u64;
+            let due = claimed.saturating_sub(IN_FLIGHT);
+            Producer::SLEEPING.wait_for_at_least("messages", due, tally::total)?;
+            for &rank in stride {
+                A::send(&addresses[rank as usize], [rank.into(); 4]);
             }
-            drop(queue);
-            thread::yield_now();
+            if Instant::now() >= until {
+                break;
+            }
         }
-    })
+        Ok(())
+    };
+    let send_for = |duration: Duration| -> Result<f64> {
+        let (start, before) = (Instant::now(), sent.load(Relaxed));
+        thread::scope(|scope| {
+            let producers: Vec<_> = (picks.chunks(picks.len() / PRODUCERS))
+                .map(|picks| scope.spawn(|| produce(picks, start + duration)))
+                .collect();
+            (producers.into_iter())
+                .try_for_each(|it| it.join().map_err(|_| anyhow!("a producer panicked"))?)
+        })?;
+        let sent = sent.load(Relaxed);
+        Producer::SLEEPING.wait_for("messages", sent, tally::total)?;
+        Ok(millions_per_second(sent - before, start.elapsed()))
+    };
+    send_for(trial.warm_up())?;
+    let rate = send_for(trial.duration)?;
+    drop(pool);
+    tally::audit(MAILBOXES, 0..=u64::MAX)?;
+    Ok(rate)
+}
+
+/// Ranks below `ranks`, drawn ahead so that the drawing is not timed.
+fn zipf_picks(ranks: usize, count: usize) -> Vec<u32> {
+    const EXPONENT: f64 = 0.99;
+    let mut total = 0.0;
+    let running_totals: Vec<f64> = (1..=ranks)
+        .map(|rank| {
+            total += (rank as f64).powf(-EXPONENT);
+            total
+        })
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let pick = |_| {
+        let point = random.f64() * total;
+        running_totals.partition_point(|&sum| sum < point) as u32
+    };
+    (0..count).map(pick).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_is_picked_about_ten_times_as_often_as_one_ten_times_as_low() {
+        let picks = zipf_picks(1_000, 200_000);
+        let times = |rank: u32| picks.iter().filter(|&&pick| pick == rank).count() as f64;
+        assert!((9.0..10.6).contains(&(times(0) / times(9))));
+        assert_eq!(picks.iter().max(), Some(&999));
+    }
 }

@@ -1,12 +1,13 @@
-//! 100,000 processors that tick every 500 ms, on two workers.
+//! What ticks cost, on two workers.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use turnwheel::{Context, Events, ProcessorOptions};
+use tokio::runtime::Builder;
+use turnwheel::{Context, Events, Processor, ProcessorOptions};
 
-use crate::compare::engines::{MutexPool, Placement, Pool};
+use crate::compare::engines::{After, Job, MutexPool, Placement, Pool, Runtimes, TokioPool};
 use crate::compare::tally::{self, Count};
 use crate::compare::trial::{Engine, Producer, Trial};
 use crate::system;
@@ -15,7 +16,42 @@ const PROCESSORS: usize = 100_000;
 const WORKERS: usize = 2;
 const PERIOD: Duration = Duration::from_millis(500);
 
-/// The process's CPU use, as a percentage of one core.
+/// Counts its ticks, including those that came together.
+#[derive(Default)]
+struct Ticked(Count);
+
+impl Processor for Ticked {
+    fn run(&mut self, _: Events, cx: &mut Context<'_>) -> Events {
+        self.0.add(cx.ticks().into());
+        Events::empty()
+    }
+}
+
+impl Job<TokioPool> for Ticked {
+    fn run(&mut self, wake_ups: &mut u32) -> After {
+        self.0.add((*wake_ups).into());
+        After::Idle
+    }
+}
+
+/// The resident bytes that each of 1,000,000 processors gains when its ticks are turned on.
+pub fn memory(trial: &Trial) -> Result<f64> {
+    const MANY: usize = 1_000_000;
+    let scheduler = trial.turnwheel(WORKERS).tick_period(PERIOD).build()?;
+    let handle = scheduler.handle();
+    let ids = (0..MANY).map(|_| handle.register(Ticked::default()));
+    let ids = ids.collect::<Result<Vec<_>, _>>()?;
+    let before = system::resident_bytes()?;
+    ids.iter().try_for_each(|&id| handle.set_ticks(id, true))?;
+    let due = tally::total() + 2 * MANY as u64;
+    Producer::SLEEPING.wait_for_at_least("ticks", due, tally::total)?;
+    let grown = system::resident_bytes()?.saturating_sub(before);
+    drop(scheduler);
+    tally::audit(MANY, 0..=u64::MAX)?;
+    Ok(grown as f64 / MANY as f64)
+}
+
+/// The process's CPU use while 100,000 processors tick, as a percentage of one core.
 pub fn cpu(trial: &Trial) -> Result<f64> {
     let created = Instant::now();
     match trial.engine {
@@ -23,31 +59,16 @@ pub fn cpu(trial: &Trial) -> Result<f64> {
             let scheduler = trial.turnwheel(WORKERS).tick_period(PERIOD).build()?;
             let handle = scheduler.handle();
             for _ in 0..PROCESSORS {
-                let mut count = Count::default();
-                let on_tick = move |events: Events, cx: &mut Context<'_>| {
-                    if events.contains(Events::TICK) {
-                        count.add(cx.ticks().into());
-                    }
-                    Events::empty()
-                };
-                handle.register_with(ProcessorOptions::new().ticks(true), on_tick)?;
+                handle.register_with(ProcessorOptions::new().ticks(true), Ticked::default())?;
             }
             watch(trial, created, scheduler, |_| Ok(()))
         }
-        Engine::Tokio => {
-            let runtime = trial.tokio(WORKERS).enable_time().build()?;
-            for _ in 0..PROCESSORS {
-                let mut count = Count::default();
-                runtime.spawn(async move {
-                    let first = tokio::time::Instant::now() + PERIOD;
-                    let mut interval = tokio::time::interval_at(first, PERIOD);
-                    loop {
-                        interval.tick().await;
-                        count.add(1);
-                    }
-                });
-            }
-            watch(trial, created, runtime, |_| Ok(()))
+        Engine::TokioPhases | Engine::TokioLocalPhases => {
+            let mut pool = TokioPool::start_with(trial, WORKERS, Builder::enable_time)?;
+            pool.spawn(PROCESSORS, Placement::Anywhere, Ticked::default)?;
+            let is_local = trial.engine.has_runtime_per_core();
+            pool.tick_in_phases(PERIOD, if is_local { WORKERS } else { 1 });
+            watch(trial, created, pool, |_| Ok(()))
         }
         // This design has no timers: a thread broadcasts once a period.
         Engine::Mutex => {
@@ -59,6 +80,21 @@ pub fn cpu(trial: &Trial) -> Result<f64> {
                 thread::sleep(PERIOD / 2);
                 Producer::SLEEPING.wait_for("ticks", expected, tally::total)
             })
+        }
+        _ => {
+            let runtime = Runtimes::start_with(trial, WORKERS, Builder::enable_time)?;
+            for home in 0..PROCESSORS {
+                let mut count = Count::default();
+                runtime.spawner.spawn(home, async move {
+                    let first = tokio::time::Instant::now() + PERIOD;
+                    let mut interval = tokio::time::interval_at(first, PERIOD);
+                    loop {
+                        interval.tick().await;
+                        count.add(1);
+                    }
+                });
+            }
+            watch(trial, created, runtime, |_| Ok(()))
         }
     }
 }
@@ -87,7 +123,7 @@ fn watch<P>(
     let percent = system::cpu_percent(system::process_cpu()? - cpu_before, start.elapsed());
 
     let due = u64::from(periods + 1) * PROCESSORS as u64;
-    Producer::SLEEPING.wait_for("ticks", due, || tally::total().min(due))?;
+    Producer::SLEEPING.wait_for_at_least("ticks", due, tally::total)?;
     drop(pool);
     let most = created.elapsed().div_duration_f64(PERIOD).ceil() as u64;
     tally::audit(PROCESSORS, u64::from(periods)..=most)?;
