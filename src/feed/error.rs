@@ -11,6 +11,7 @@ pub enum Error {
         /// What was being read.
         span: Box<Span>,
         /// The host's error.
+        #[source]
         cause: rangefeed::Error,
     },
     /// A read kept failing without progress, beyond a limit of the [`Backoff`](super::Backoff).
@@ -21,6 +22,7 @@ pub enum Error {
         /// How many attempts failed.
         failures: u32,
         /// The host's last error.
+        #[source]
         cause: rangefeed::Error,
     },
     /// A scan was needed, and the host does not implement [`Source::scan`](super::Source::scan).

@@ -2,15 +2,15 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Wake, Waker};
+use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::sync::{Parker, Unparker};
-
 use super::Error;
+use crate::wait::Signal;
 
 /// A client or a watcher.
 pub(crate) trait Pollable {
@@ -30,54 +30,33 @@ pub(crate) trait Pollable {
     }
 }
 
-/// Has a token of its own: user code that parks the thread cannot swallow a wake-up.
-struct Sleeper {
-    parker: Parker,
-    waker: Waker,
-}
-
-struct Unpark(Unparker);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-impl Sleeper {
-    fn new() -> Self {
-        let parker = Parker::new();
-        let waker = Arc::new(Unpark(parker.unparker().clone())).into();
-        Self { parker, waker }
-    }
-
-    fn sleep(&self, until: Option<Instant>) {
-        match until {
-            Some(deadline) => self.parker.park_deadline(deadline),
-            None => self.parker.park(),
+/// Waits on `signal` for the next item. `None` if the timeout passes, or `is_closed` comes true.
+fn next_item<P: Pollable>(
+    pollable: &mut P,
+    signal: &Arc<Signal>,
+    timeout: Option<Duration>,
+    is_closed: impl Fn() -> bool,
+) -> Result<Option<P::Item>, P::Error> {
+    let outcome = signal.drive(timeout, |cx| {
+        if is_closed() {
+            return ControlFlow::Break(Ok(None));
         }
-    }
+        match pollable.poll(Instant::now(), cx.waker()) {
+            Poll::Ready(outcome) => ControlFlow::Break(outcome.map(Some)),
+            Poll::Pending => ControlFlow::Continue(pollable.deadline()),
+        }
+    });
+    outcome.unwrap_or(Ok(None))
 }
 
 pub(crate) fn recv_timeout<P: Pollable>(
     pollable: &mut P,
     timeout: Duration,
 ) -> Result<Option<P::Item>, P::Error> {
-    let begun = Instant::now();
-    // A busy feed needs no sleeper.
-    if let Some(item) = pollable.try_poll(begun)? {
-        return Ok(Some(item));
-    }
-    let (sleeper, give_up) = (Sleeper::new(), begun.checked_add(timeout));
-    loop {
-        let now = Instant::now();
-        if let Poll::Ready(outcome) = pollable.poll(now, &sleeper.waker) {
-            return outcome.map(Some);
-        }
-        if give_up.is_some_and(|deadline| deadline <= now) {
-            return Ok(None);
-        }
-        sleeper.sleep(pollable.deadline().into_iter().chain(give_up).min());
+    // A busy feed needs no signal.
+    match pollable.try_poll(Instant::now())? {
+        Some(item) => Ok(Some(item)),
+        None => next_item(pollable, &Arc::default(), Some(timeout), || false),
     }
 }
 
@@ -103,16 +82,12 @@ where
     P: Pollable + Send + 'static,
     P::Error: From<Error> + Clone + Send + 'static,
 {
-    let sleeper = Sleeper::new();
-    let (waker, closed) = (sleeper.waker.clone(), Arc::new(OnceLock::new()));
-    let latch = Arc::clone(&closed);
+    let (signal, closed) = (Arc::<Signal>::default(), Arc::new(OnceLock::new()));
+    let (waker, latch) = (Waker::from(Arc::clone(&signal)), Arc::clone(&closed));
     // Owns the feed, so that its streams are closed before the error callback runs.
     let drive = move || {
-        while latch.get().is_none() {
-            match pollable.poll(Instant::now(), &sleeper.waker)? {
-                Poll::Ready(item) => on_item(item)?,
-                Poll::Pending => sleeper.sleep(pollable.deadline()),
-            }
+        while let Some(item) = next_item(&mut pollable, &signal, None, || latch.get().is_some())? {
+            on_item(item)?;
         }
         Ok(())
     };

@@ -1,4 +1,5 @@
 use crate::kv::{Bytes, HostError, Span, Timestamp, TxnId};
+use crate::wait::CannotBlock;
 
 /// Why a call failed, or why a processor or a subscription ended.
 ///
@@ -58,11 +59,11 @@ pub enum Error {
     #[error("the range has no leaseholder")]
     NoLeaseholder,
     /// The host broke a rule.
-    #[error(transparent)]
+    #[error("{0}")]
     Violation(#[from] Violation),
     /// The host's intent scan or snapshot failed.
     #[error("the host failed: {0}")]
-    Host(HostError),
+    Host(#[source] HostError),
     /// The host's code or a consumer's callback panicked.
     #[error("a callback of the feed panicked")]
     Panicked,
@@ -77,7 +78,7 @@ pub enum Error {
     },
     /// The scheduler refused for a reason that has no variant of its own.
     #[error("the scheduler refused: {0}")]
-    Scheduler(crate::Error),
+    Scheduler(#[source] crate::Error),
     /// The history above the start timestamp is no longer complete.
     #[error("the start timestamp {start} is below the GC threshold {threshold}")]
     BelowGcThreshold {
@@ -137,6 +138,12 @@ impl Error {
 impl From<HostError> for Error {
     fn from(error: HostError) -> Self {
         Self::Host(error)
+    }
+}
+
+impl From<CannotBlock> for Error {
+    fn from(_: CannotBlock) -> Self {
+        Self::WouldDeadlock
     }
 }
 

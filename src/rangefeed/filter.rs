@@ -31,7 +31,7 @@ impl Filter {
         self.previous.overlaps(span)
     }
 
-    pub(super) fn widen(&mut self, span: &Span, diff: bool) {
+    pub(crate) fn widen(&mut self, span: &Span, diff: bool) {
         self.values.insert(span);
         if diff {
             self.previous.insert(span);

@@ -32,53 +32,44 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// An op travels: `source` (the host's end) -> `admission` -> `range` (the FIFO) -> `processor` ->
-// `fanout` -> `outbox` (one for each registration) -> `subscription` or `set`.
+// Each module imports only from those above it in this table.
+//
+//   error, event, filter, contain   plain types
+//   memory                          charges, the byte pool, eviction
+//   catch_up                        scans and their permits
+//   outbox                          what waits for one subscriber
+//   store                           what all ranges share
+//   range                           one range's FIFO, budget and registrations
+//   subscriber, processor           the two that read from a range
+//   host                            `Hub` and `Rangefeed`
+//
+// An op travels: `host` -> the range's inbox -> `processor` -> an outbox for each registration ->
+// `subscriber`.
 //
 // Locks nest in three ways only: a range's inbox, then its pool; an outbox, then a set's ready
 // list; the ticker, then the scheduler's own.
 // Wakers, payloads and host objects are woken or dropped after the guards.
 
-mod admission;
 mod catch_up;
-mod change;
-mod config;
-mod entry;
+mod contain;
 mod error;
 mod event;
-mod eviction;
-mod fanout;
 mod filter;
-mod hub;
-mod index;
-mod item;
-mod jobs;
-mod member;
-mod outbox;
-mod pacing;
-mod permit;
-mod pool;
+mod host;
+pub(crate) mod memory;
+pub(crate) mod outbox;
 mod processor;
-mod range;
-mod resolved;
-mod roster;
-mod set;
-mod source;
-mod subscription;
-mod sync_point;
-#[cfg(test)]
+pub(crate) mod range;
+mod store;
+mod subscriber;
+#[cfg(all(test, not(turnwheel_loom)))]
 mod tests;
-mod ticker;
-mod wait;
 
-pub use config::HubBuilder;
+pub use catch_up::{CatchUpPermit, PermitRequest};
 pub use error::{Error, Recovery, Violation};
 pub use event::Event;
 pub use filter::Filter;
-pub use hub::{Hub, RangeBuilder};
-pub use permit::{CatchUpPermit, PermitRequest};
+pub use host::{Hub, HubBuilder, RangeBuilder, Rangefeed, Registration};
 pub use processor::Status;
-pub use set::SubscriptionSet;
-pub use source::{Rangefeed, Registration};
-pub use subscription::Subscription;
-pub use sync_point::SyncPoint;
+pub use range::SyncPoint;
+pub use subscriber::{Subscription, SubscriptionSet};

@@ -6,7 +6,7 @@ use crate::kv::{Bytes, HostError, Span, Timestamp};
 #[non_exhaustive]
 pub enum Error {
     /// A feed failed for good or too often, or the watcher's thread failed.
-    #[error(transparent)]
+    #[error("{0}")]
     Feed(#[from] feed::Error),
     /// A row could not be decoded.
     #[error("the row {key:?} at {timestamp} could not be decoded: {cause}")]
@@ -16,6 +16,7 @@ pub enum Error {
         /// When it changed.
         timestamp: Timestamp,
         /// The decoder's error.
+        #[source]
         cause: HostError,
     },
     /// A range deletion arrived. It names no rows, so it cannot be decoded.
@@ -30,6 +31,7 @@ pub enum Error {
     #[error("two updates of one target could not be merged: {cause}")]
     Merge {
         /// The error from [`Update::merge`](super::Update::merge).
+        #[source]
         cause: HostError,
     },
     /// Too many updates were waiting for the slowest feed.
@@ -46,6 +48,7 @@ pub enum Error {
         /// The frontier of the batch that it failed on.
         frontier: Timestamp,
         /// The handler's error.
+        #[source]
         cause: HostError,
     },
     /// An option has a value that makes no sense.

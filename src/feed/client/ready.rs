@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use crate::kv::Bytes;
+use crate::sync::Mutex;
 
 /// Hands out streams in rounds, each at most once a round. A stream is named by its first key.
 #[derive(Default)]
@@ -25,10 +26,6 @@ struct StreamWaker {
     shared: Arc<Mutex<Shared>>,
 }
 
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Wake for StreamWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
@@ -36,7 +33,7 @@ impl Wake for StreamWaker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         let consumer = {
-            let mut shared = lock(&self.shared);
+            let mut shared = self.shared.lock();
             shared.next_round.insert(self.key.clone());
             shared.consumer.take()
         };
@@ -55,7 +52,7 @@ impl ReadySet {
 
     /// Puts `key` in the next round.
     pub(super) fn insert(&mut self, key: Bytes) {
-        lock(&self.shared).next_round.insert(key);
+        self.shared.lock().next_round.insert(key);
     }
 
     /// The stream whose turn it is. It may have ended since it was woken.
@@ -71,7 +68,7 @@ impl ReadySet {
     pub(super) fn next_round(&mut self, consumer: &Waker) -> bool {
         // Cloned and dropped outside the lock, as both run the consumer's code.
         let mut consumer = Some(consumer.clone());
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         let keys = mem::take(&mut shared.next_round);
         if keys.is_empty() {
             mem::swap(&mut shared.consumer, &mut consumer);

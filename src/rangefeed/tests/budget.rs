@@ -113,8 +113,8 @@ fn a_lost_write_is_latched_before_ingest_returns() {
 
 #[test]
 fn queued_and_buffered_events_are_small_enough_to_move_in_registers() {
-    assert!(size_of::<super::super::entry::Entry>() <= 128);
-    assert!(size_of::<super::super::item::Item>() <= 128);
+    assert!(size_of::<super::super::range::Entry>() <= 128);
+    assert!(size_of::<super::super::outbox::Item>() <= 128);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::cell::Cell;
 use proptest::prelude::*;
 
 use super::super::Filter;
-use super::super::index::{Indexed, Segment, SpanIndex};
+use super::super::processor::index::{Indexed, Segment, SpanIndex};
 use super::{any_span, whole};
 use crate::kv::Span;
 

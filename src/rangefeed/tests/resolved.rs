@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::super::resolved::Tracker;
+use super::super::processor::resolved::Tracker;
 use crate::kv::{Intent, Op, Timestamp, TxnId, TxnMeta, Value};
 
 #[derive(Clone, Copy, Debug)]

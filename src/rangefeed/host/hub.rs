@@ -1,0 +1,183 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::range_builder::RangeBuilder;
+use crate::Handle;
+use crate::kv::{Clock, Span, Timestamp};
+use crate::rangefeed::catch_up::{CatchUpPermit, PermitRequest};
+use crate::rangefeed::error::Error;
+use crate::rangefeed::memory::Pool;
+use crate::rangefeed::range::Range;
+use crate::rangefeed::store::{Settings, Store, refuse_zero};
+
+/// What a store's rangefeeds share: settings, memory pools, catch-up permits and the push tick.
+///
+/// Clones refer to the same hub, which lives as long as any of its feeds.
+///
+/// ```
+/// use std::time::Duration;
+/// use turnwheel::Scheduler;
+/// use turnwheel::kv::{NoTransactions, Span, SystemClock, Timestamp};
+/// use turnwheel::rangefeed::Hub;
+///
+/// let scheduler = Scheduler::builder().workers(1).build()?;
+/// let hub = Hub::builder()
+///     .pool_bytes(256 << 20)
+///     .ingest_timeout(Duration::from_millis(20))
+///     .build(&scheduler.handle(), SystemClock)?;
+///
+/// let closed = Timestamp::from_wall(10);
+/// let feed = hub
+///     .range(Span::prefix("liveness/")?, closed)
+///     .priority(true)
+///     .start(NoTransactions, NoTransactions)?;
+/// assert_eq!(feed.registrations(), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Hub(Arc<Store<Range>>);
+
+impl Hub {
+    /// Starts from the default settings.
+    pub fn builder() -> HubBuilder {
+        HubBuilder::default()
+    }
+
+    /// Describes the feed of the range `span`, whose closed timestamp is now `closed`.
+    pub fn range(&self, span: Span, closed: Timestamp) -> RangeBuilder<'_> {
+        RangeBuilder::new(&self.0, span, closed)
+    }
+
+    /// Asks for the right to run one catch-up scan. Get it before the lock that orders writes.
+    ///
+    /// Scans advance only as their subscribers read, so a thread that reads subscriptions must not
+    /// block for a permit.
+    pub fn catch_up_permit(&self) -> PermitRequest {
+        self.0.permits.request()
+    }
+
+    /// A catch-up permit, if one is free.
+    pub fn try_catch_up_permit(&self) -> Option<CatchUpPermit> {
+        self.0.permits.try_take()
+    }
+
+    /// How many more catch-up scans could start now.
+    pub fn catch_up_permits_free(&self) -> usize {
+        self.0.permits.free()
+    }
+
+    /// The bytes charged to both pools, with what ranges that have a backlog took in advance.
+    pub fn memory_used(&self) -> usize {
+        self.0.pools.iter().map(Pool::used).sum()
+    }
+
+    /// The scheduler that runs the feeds.
+    pub fn scheduler(&self) -> &Handle {
+        &self.0.scheduler
+    }
+}
+
+impl fmt::Debug for Hub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hub")
+            .field("settings", &self.0.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The store-wide settings of a [`Hub`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct HubBuilder(Settings);
+
+impl HubBuilder {
+    /// How many batches and SSTs may wait for a range's processor. The default is 4,096.
+    pub fn queue_capacity(mut self, entries: usize) -> Self {
+        self.0.queue_capacity = entries;
+        self
+    }
+
+    /// How many live events may wait for one subscriber. The default is 4,096.
+    pub fn buffer_capacity(mut self, events: usize) -> Self {
+        self.0.buffer_capacity = events;
+        self
+    }
+
+    /// How long an ingest waits for room before it fails the processor. The default is 50 ms;
+    /// [`Duration::MAX`] waits without limit, and zero makes every ingest a `try_ingest`.
+    pub fn ingest_timeout(mut self, timeout: Duration) -> Self {
+        self.0.ingest_timeout = timeout;
+        self
+    }
+
+    /// Transactions older than this are pushed. The default is 10 s.
+    pub fn push_age(mut self, age: Duration) -> Self {
+        self.0.push_age = age;
+        self
+    }
+
+    /// The period of the push tick, on the scheduler's clock. The default is 1 s.
+    pub fn push_interval(mut self, interval: Duration) -> Self {
+        self.0.push_interval = interval;
+        self
+    }
+
+    /// The memory that ordinary ranges share. The default is 1 GiB.
+    pub fn pool_bytes(mut self, bytes: usize) -> Self {
+        self.0.pool_bytes = bytes;
+        self
+    }
+
+    /// The memory that priority ranges share. The default is 256 MiB.
+    pub fn priority_pool_bytes(mut self, bytes: usize) -> Self {
+        self.0.priority_pool_bytes = bytes;
+        self
+    }
+
+    /// The memory that one range may hold. The default is 5% of [`pool_bytes`](Self::pool_bytes).
+    pub fn range_bytes(mut self, bytes: usize) -> Self {
+        self.0.range_bytes = Some(bytes);
+        self
+    }
+
+    /// How many catch-up scans may be open at once. The default is 16.
+    pub fn catch_up_scans(mut self, scans: usize) -> Self {
+        self.0.catch_up_scans = scans;
+        self
+    }
+
+    /// While no catch-up permit is free, a subscriber that has not finished a page of its scan in
+    /// this time is cut off. The default is 30 s.
+    pub fn catch_up_patience(mut self, patience: Duration) -> Self {
+        self.0.catch_up_patience = patience;
+        self
+    }
+
+    /// How much a catch-up scan reads ahead of its subscriber. The default is 512 KiB.
+    pub fn scan_page_bytes(mut self, bytes: usize) -> Self {
+        self.0.scan_page_bytes = bytes;
+        self
+    }
+
+    /// Builds the hub. It registers one processor, for the push tick.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidConfig`] names a limit or interval that is zero. [`Error::Unavailable`] and
+    /// [`Error::Overloaded`] mean that the scheduler takes no more processors.
+    pub fn build(self, scheduler: &Handle, clock: impl Clock) -> Result<Hub, Error> {
+        refuse_zero(&[
+            ("queue_capacity", self.0.queue_capacity == 0),
+            ("buffer_capacity", self.0.buffer_capacity == 0),
+            ("push_interval", self.0.push_interval.is_zero()),
+            ("pool_bytes", self.0.pool_bytes == 0),
+            ("priority_pool_bytes", self.0.priority_pool_bytes == 0),
+            ("range_bytes", self.0.range_bytes == Some(0)),
+            ("catch_up_scans", self.0.catch_up_scans == 0),
+            ("scan_page_bytes", self.0.scan_page_bytes == 0),
+        ])?;
+        let store = Store::new(self.0, scheduler, Box::new(clock))?;
+        Ok(Hub(Arc::new(store)))
+    }
+}

@@ -1,0 +1,89 @@
+//! What a registration's buffer holds.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::kv::Timestamp;
+use crate::rangefeed::event::Event;
+use crate::rangefeed::memory::event_charge;
+use crate::sync::{AtomicUsize, Ordering};
+
+/// Consecutive events with the same receivers, who share them and their charge.
+pub(crate) struct Chunk {
+    pub events: SmallVec<[Event; 1]>,
+    pub bytes: usize,
+    /// The buffers that still hold it. Not the `Arc`'s count: a consumer that has taken the chunk
+    /// can't be evicted, so it must not pin the charge.
+    holders: AtomicUsize,
+}
+
+impl Chunk {
+    pub(crate) fn new(events: SmallVec<[Event; 1]>, bytes: usize, holders: usize) -> Arc<Self> {
+        Arc::new(Self {
+            events,
+            bytes,
+            holders: AtomicUsize::new(holders),
+        })
+    }
+
+    /// One holder lets go. The last one gets the bytes to return.
+    pub(crate) fn release(&self) -> usize {
+        // A plain counter: it publishes no data.
+        match self.holders.fetch_sub(1, Ordering::Relaxed) {
+            1 => self.bytes,
+            _ => 0,
+        }
+    }
+}
+
+/// `since` is when the item was buffered, in nanoseconds on the scheduler's clock.
+pub(crate) enum Item {
+    /// An event with one receiver. It needs no allocation and no reference count.
+    Own {
+        event: Event,
+        since: u64,
+    },
+    Shared {
+        chunk: Arc<Chunk>,
+        unread: Range<usize>,
+        since: u64,
+    },
+    Checkpoint(Timestamp),
+}
+
+impl Item {
+    /// A catch-up event, which is never released.
+    pub(crate) fn uncharged(event: Event) -> Self {
+        Self::Own { event, since: 0 }
+    }
+
+    /// The bytes that the item pins, and since when.
+    pub(crate) fn pinned(&self) -> Option<(usize, u64)> {
+        match self {
+            Self::Own { event, since } => Some((event_charge(event), *since)),
+            Self::Shared { chunk, since, .. } => Some((chunk.bytes, *since)),
+            Self::Checkpoint(_) => None,
+        }
+    }
+
+    /// Call once, when the item leaves its buffer. Returns the bytes that this frees.
+    #[inline]
+    pub(crate) fn release(&self) -> usize {
+        match self {
+            Self::Own { event, .. } => event_charge(event),
+            Self::Shared { chunk, .. } => chunk.release(),
+            Self::Checkpoint(_) => 0,
+        }
+    }
+}
+
+/// Makes room for `more`, growing from one slot where `VecDeque` would start with four.
+#[inline]
+pub(crate) fn grow<T>(queue: &mut VecDeque<T>, more: usize) {
+    if queue.capacity() - queue.len() < more {
+        queue.reserve_exact(more.max(queue.len()));
+    }
+}

@@ -1,0 +1,213 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
+
+use super::fanout::Fanout;
+use super::jobs;
+use super::pacing::Pacer;
+use super::resolved::Tracker;
+use super::routes::Routes;
+use super::run::{Flags, Run};
+use crate::kv::{Pusher, Timestamp};
+use crate::rangefeed::error::Error;
+use crate::rangefeed::filter::Filter;
+use crate::rangefeed::outbox::Ending;
+use crate::rangefeed::range::{Done, Entry, Next, Range, Stage};
+use crate::{Context, Events, Processor};
+
+/// A processor's state when it answered [`Rangefeed::status`](crate::rangefeed::Rangefeed::status).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many registrations have not ended.
+    pub registrations: usize,
+    /// The narrowest filter that serves them.
+    pub filter: Filter,
+    /// Whether the initial intent scan has finished.
+    pub initialised: bool,
+    /// The closed timestamp.
+    pub closed: Timestamp,
+    /// The resolved timestamp.
+    pub resolved: Timestamp,
+    /// How many transactions have unresolved intents.
+    pub transactions: usize,
+}
+
+pub(crate) struct RangeProcessor {
+    range: Arc<Range>,
+    /// The front of the FIFO, taken from the range in one swap.
+    taken: VecDeque<Entry>,
+    routes: Routes,
+    tracker: Tracker,
+    pusher: Arc<dyn Pusher>,
+    pacer: Pacer,
+    flags: Flags,
+}
+
+impl RangeProcessor {
+    pub(crate) fn new(range: Arc<Range>, closed: Timestamp, pusher: Arc<dyn Pusher>) -> Self {
+        Self {
+            range,
+            taken: VecDeque::new(),
+            routes: Routes::default(),
+            tracker: Tracker::new(closed),
+            pusher,
+            pacer: Pacer::default(),
+            flags: Flags::default(),
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        Status {
+            registrations: self.range.registrations.count(),
+            filter: self.range.registrations.filter(),
+            initialised: self.tracker.is_initialised(),
+            closed: self.tracker.closed(),
+            resolved: self.tracker.resolved(),
+            transactions: self.tracker.transactions(),
+        }
+    }
+
+    /// Handles what was queued when the run began, as far as the budget goes.
+    fn drain(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.taken.is_empty() && self.pacer.skips(|| self.range.store.now()) {
+            return Next::RunAgain;
+        }
+        if let Err(reason) = self.range.inbox.begin_run(&mut self.taken) {
+            return Next::End(reason);
+        }
+        let mut run = Run {
+            range: &self.range,
+            tracker: &mut self.tracker,
+            flags: &mut self.flags,
+            fanout: Fanout::new(&self.range, &mut self.routes),
+            done: Done::default(),
+            cx,
+        };
+        let outcome = run.handle_all(&mut self.taken);
+        let mut done = run.done;
+        let delivered_at = run.fanout.now;
+        done.bytes = run.fanout.finish();
+        if let Err(violation) = outcome {
+            return Next::End(self.range.end(violation.into(), Stage::Failed));
+        }
+        if done.data_entries > 0 {
+            (self.flags.busy, self.flags.untidy) = (true, true);
+        }
+        let lingers = delivered_at.is_some_and(|now| self.pacer.record(done.data_entries, now));
+        let next = self
+            .range
+            .inbox
+            .end_run(self.range.pool(), done, &mut self.taken, lingers);
+        if !self.flags.busy && matches!(next, Next::Rest) {
+            self.shrink_queue();
+        }
+        next
+    }
+
+    fn shrink_queue(&mut self) {
+        if self.taken.is_empty() {
+            self.taken = VecDeque::new();
+        }
+        self.range.inbox.shrink();
+        self.tracker.shrink();
+    }
+
+    fn push_old_transactions(&mut self) {
+        if self.flags.pushing || !self.has_transactions() {
+            return;
+        }
+        let store = &self.range.store;
+        let now = store.clock.now();
+        let old = (self.tracker).older_than(now.saturating_sub(store.settings.push_age));
+        if !old.is_empty() {
+            self.flags.pushing = true;
+            let (range, pusher) = (Arc::clone(&self.range), Arc::clone(&self.pusher));
+            self.range.spawn(jobs::push(range, pusher, old, now));
+        }
+    }
+
+    fn has_transactions(&self) -> bool {
+        self.tracker.is_initialised() && self.tracker.transactions() > 0
+    }
+
+    /// Frees the buffers of a range that has gone idle, and cuts off stalled catch-up scans.
+    fn tidy(&mut self, cx: &mut Context<'_>) {
+        let is_idle = !mem::take(&mut self.flags.busy);
+        if is_idle {
+            self.shrink_queue();
+        }
+        let store = &self.range.store;
+        let mut untidy = !is_idle;
+        self.routes.for_each(|outbox| {
+            cx.charge(1);
+            untidy |= is_idle && outbox.shrink();
+            untidy |= outbox.is_scanning();
+            if let Some(since) = outbox.scan_parked_since()
+                && Duration::from_nanos(store.now().saturating_sub(since))
+                    >= store.settings.catch_up_patience
+                && store.permits.free() == 0
+            {
+                self.range
+                    .end_stream(outbox, Error::SlowConsumer, Ending::Abort);
+            }
+        });
+        self.flags.untidy = untidy;
+    }
+
+    fn close(&mut self, fallback: Error) {
+        if !mem::replace(&mut self.flags.closed, true) {
+            self.range.close(fallback, mem::take(&mut self.taken));
+        }
+    }
+}
+
+impl Processor for RangeProcessor {
+    // The scheduler itself runs requests, ahead of this.
+    fn run(&mut self, events: Events, cx: &mut Context<'_>) -> Events {
+        if self.flags.closed {
+            return Events::empty();
+        }
+        let mut unfinished = Events::empty();
+        if events.contains(Events::QUEUED_DATA) && !events.contains(Events::STOPPED) {
+            match self.drain(cx) {
+                Next::Rest => {}
+                Next::RunAgain => unfinished = Events::QUEUED_DATA,
+                Next::End(reason) => {
+                    self.close(reason);
+                    return Events::STOPPED;
+                }
+            }
+        }
+        if events.contains(Events::STOPPED) {
+            let refusal = cx.handle().check(cx.id()).err();
+            self.close(refusal.map_or(Error::Closed, Error::from));
+            return Events::empty();
+        }
+        // Done even with the budget spent: under steady writes it always is.
+        if events.contains(Events::PUSH_TXN) {
+            self.flags.tick_requested = false;
+            self.push_old_transactions();
+            if self.flags.untidy {
+                self.tidy(cx);
+            }
+        }
+        if !self.flags.tick_requested && (self.flags.untidy || self.has_transactions()) {
+            self.flags.tick_requested = true;
+            self.range.store.ticker.request_tick(self.range.id);
+        }
+        unfinished
+    }
+}
+
+impl Drop for RangeProcessor {
+    /// Without a `STOPPED` run, the processor has panicked or was never started.
+    fn drop(&mut self) {
+        let refusal = self.range.store.scheduler.check(self.range.id);
+        self.close(match refusal {
+            Err(crate::Error::ShuttingDown) if !thread::panicking() => Error::Unavailable,
+            _ => Error::Panicked,
+        });
+    }
+}

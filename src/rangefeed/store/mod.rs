@@ -1,0 +1,58 @@
+//! What all ranges of a store share.
+
+mod settings;
+mod ticker;
+
+use std::sync::Arc;
+
+pub(crate) use settings::{Settings, refuse_zero};
+pub(crate) use ticker::Job;
+
+use crate::Handle;
+use crate::kv::Clock;
+use crate::rangefeed::catch_up::Permits;
+use crate::rangefeed::error::Error;
+use crate::rangefeed::memory::{Holder, Holders, Pool};
+use ticker::Ticker;
+
+/// `R` is the type of a range, which is defined a layer above.
+pub(crate) struct Store<R> {
+    pub settings: Settings,
+    pub scheduler: Handle,
+    pub clock: Box<dyn Clock>,
+    pub ticker: Arc<Ticker>,
+    pub permits: Arc<Permits>,
+    /// For ordinary ranges, and for priority ranges.
+    pub pools: [Pool; 2],
+    pub holders: [Holders<R>; 2],
+}
+
+impl<R: Holder> Store<R> {
+    pub(crate) fn new(
+        settings: Settings,
+        scheduler: &Handle,
+        clock: Box<dyn Clock>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            scheduler: scheduler.clone(),
+            clock,
+            ticker: Ticker::start(scheduler, settings.push_interval)?,
+            permits: Permits::new(scheduler, settings.catch_up_scans),
+            pools: [settings.pool_bytes, settings.priority_pool_bytes].map(Pool::new),
+            holders: [Holders::new(), Holders::new()],
+            settings,
+        })
+    }
+
+    /// Nanoseconds on the scheduler's clock.
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        u64::try_from(self.scheduler.now().as_nanos()).unwrap_or(u64::MAX)
+    }
+}
+
+impl<R> Drop for Store<R> {
+    fn drop(&mut self) {
+        self.ticker.stop();
+    }
+}

@@ -1,0 +1,233 @@
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, mem};
+
+use futures_core::{FusedStream, Stream};
+
+use crate::kv::Span;
+use crate::rangefeed::contain::Guard;
+use crate::rangefeed::error::Error;
+use crate::rangefeed::event::Event;
+use crate::rangefeed::outbox::{Ending, Item, Listener, Outbox, Rest};
+use crate::rangefeed::range::Range;
+use crate::wait::{poll_for, poll_until_ready};
+
+thread_local! {
+    /// Lent to each `drain` on this thread, so that an idle subscription holds no buffer.
+    static TAKEN: Cell<VecDeque<Item>> = const { Cell::new(VecDeque::new()) };
+}
+
+/// A subscriber's end of a registration. Dropping it cancels the registration.
+///
+/// It yields catch-up events, one checkpoint, live events, and then an [`Error`] as its terminal
+/// status. What comes before the status never has a gap. Read it from a thread, or as a [`Stream`],
+/// which ends after the status. [`SubscriptionSet`](super::SubscriptionSet) reads many at once.
+///
+/// ```
+/// # use turnwheel::kv::*;
+/// # use turnwheel::rangefeed::*;
+/// # let scheduler = turnwheel::Scheduler::builder().workers(1).build()?;
+/// # let hub = Hub::builder().build(&scheduler.handle(), SystemClock)?;
+/// # let span = Span::new("a", "z")?;
+/// # let mut feed = hub.range(span.clone(), Timestamp::ZERO).start(NoTransactions, NoTransactions)?;
+/// let mut subscription = feed.register(Registration::new(span))?;
+/// # feed.stop(Error::Split);
+/// let mut resume_from = Timestamp::ZERO;
+/// let status = loop {
+///     match subscription.recv() {
+///         Ok(Event::Checkpoint { timestamp, .. }) => resume_from = resume_from.max(timestamp),
+///         Ok(change) => println!("{change:?}"),
+///         Err(status) => break status,
+///     }
+/// };
+/// assert_eq!(status.recovery(), Recovery::Recut);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Subscription {
+    pub(crate) range: Arc<Range>,
+    pub(crate) outbox: Arc<Outbox>,
+    stream_has_ended: bool,
+}
+
+impl Subscription {
+    pub(crate) fn new(range: Arc<Range>, outbox: Arc<Outbox>) -> Self {
+        Self {
+            range,
+            outbox,
+            stream_has_ended: false,
+        }
+    }
+
+    /// The registration's span.
+    pub fn span(&self) -> &Span {
+        &self.outbox.span
+    }
+
+    /// The next event, if one is ready.
+    ///
+    /// # Errors
+    ///
+    /// The terminal status, on this and every later call.
+    pub fn try_recv(&mut self) -> Result<Option<Event>, Error> {
+        match self.pop() {
+            (None, Rest::Ended(status)) => Err(*status),
+            (event, _) => Ok(event),
+        }
+    }
+
+    /// Blocks until the next event.
+    ///
+    /// # Errors
+    ///
+    /// The terminal status, or [`Error::WouldDeadlock`] if the call would have to wait inside a run
+    /// or in step mode.
+    pub fn recv(&mut self) -> Result<Event, Error> {
+        match self.try_recv()? {
+            Some(event) => Ok(event),
+            None => poll_until_ready(self.can_block(), |cx| self.poll_recv(cx))?,
+        }
+    }
+
+    /// Blocks until the next event, or returns `None` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event>, Error> {
+        poll_for(self.can_block(), timeout, |cx| self.poll_recv(cx))?.transpose()
+    }
+
+    /// Passes all events that are ready to `each`, and returns their number. It never waits.
+    ///
+    /// This is the fastest way to read: it takes one lock for the lot and clones nothing. If `each`
+    /// panics, the subscription ends.
+    ///
+    /// # Errors
+    ///
+    /// The terminal status, once no event is left before it.
+    pub fn drain(&mut self, mut each: impl FnMut(&Event)) -> Result<usize, Error> {
+        let mut taken = TAKEN.try_with(Cell::take).unwrap_or_default();
+        let (rest, owed) = self.take_all(&mut taken);
+        self.range.pool().release(owed);
+        let on_panic = Guard::new(|| self.abort(Error::Panicked));
+        let count = taken.iter().map(|it| self.visit(it, &mut each)).sum();
+        on_panic.defuse();
+        taken.clear();
+        let _ = TAKEN.try_with(|cell| cell.set(taken));
+        match rest {
+            Rest::Ended(status) if count == 0 => Err(*status),
+            _ => Ok(count),
+        }
+    }
+
+    /// Blocks until an event or the terminal status is ready. Returns `false` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldDeadlock`] if the call would have to wait inside a run or in step mode.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool, Error> {
+        Ok(poll_for(self.can_block(), timeout, |cx| self.poll_ready(cx))?.is_some())
+    }
+
+    /// The async form of [`wait`](Self::wait), to go with [`drain`](Self::drain).
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.outbox.listen(Listener::Task(cx.waker().clone())) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    }
+
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        loop {
+            if let Some(next) = self.try_recv().transpose() {
+                return Poll::Ready(next);
+            }
+            std::task::ready!(self.poll_ready(cx));
+        }
+    }
+
+    fn can_block(&self) -> bool {
+        self.range.store.scheduler.can_block()
+    }
+
+    pub(crate) fn abort(&self, reason: Error) {
+        self.range.end_stream(&self.outbox, reason, Ending::Abort);
+    }
+
+    pub(crate) fn pop(&self) -> (Option<Event>, Rest) {
+        let (event, rest, duties) = self.outbox.pop();
+        self.range.perform(&self.outbox, duties);
+        (event, rest)
+    }
+
+    /// Appends what is ready to `into`. Also returns the bytes that the caller owes the pool.
+    #[inline]
+    pub(crate) fn take_all(&self, into: &mut VecDeque<Item>) -> (Rest, usize) {
+        let (rest, mut duties) = self.outbox.take_all(into);
+        let freed_bytes = mem::take(&mut duties.freed_bytes);
+        self.range.perform(&self.outbox, duties);
+        (rest, self.range.inbox.release(freed_bytes))
+    }
+
+    /// Passes the item's events to `each`, and returns their number.
+    #[inline]
+    pub(crate) fn visit(&self, item: &Item, each: &mut impl FnMut(&Event)) -> usize {
+        let checkpoint;
+        let events = match item {
+            Item::Own { event, .. } => std::slice::from_ref(event),
+            Item::Shared { chunk, unread, .. } => &chunk.events[unread.clone()],
+            Item::Checkpoint(resolved) => {
+                checkpoint = [self.outbox.checkpoint_event(*resolved)];
+                &checkpoint
+            }
+        };
+        for event in events {
+            match self.outbox.adjust(event) {
+                None => each(event),
+                Some(adjusted) => each(&adjusted),
+            }
+        }
+        events.len()
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Event, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.stream_has_ended {
+            return Poll::Ready(None);
+        }
+        self.poll_recv(cx).map(|next| {
+            self.stream_has_ended = next.is_err();
+            Some(next)
+        })
+    }
+}
+
+impl FusedStream for Subscription {
+    fn is_terminated(&self) -> bool {
+        self.stream_has_ended
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.outbox.listen(Listener::Nobody);
+        self.abort(Error::Closed);
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription")
+            .field("span", &self.outbox.span)
+            .field("start", &self.outbox.start)
+            .field("diff", &self.outbox.diff)
+            .finish_non_exhaustive()
+    }
+}
