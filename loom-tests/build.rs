@@ -2,6 +2,6 @@
 
 fn main() {
     println!("cargo::rustc-cfg=turnwheel_loom");
-    println!("cargo::rustc-check-cfg=cfg(feature, values(\"metrics\"))");
+    println!("cargo::rustc-check-cfg=cfg(feature, values(\"metrics\", \"rangefeed\"))");
     println!("cargo::rerun-if-changed=build.rs");
 }
