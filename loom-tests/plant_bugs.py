@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Shows that the loom models can fail: plants one bug at a time in a copy of the scheduler, and
-demands that the model named for it passes without the bug and fails with it.
+"""Shows that the loom models catch mistakes of logic: plants one at a time in a copy of the library,
+and demands that the model named for it passes without the bug and fails with it. Each costs a build,
+so a weaker ordering or a missing fence is left to weaken.py.
 
 Usage: plant_bugs.py [WORD...]   (only the bugs whose names contain a word)
 """
@@ -20,8 +21,7 @@ SECONDS_PER_MODEL = 300
 class Bug(NamedTuple):
     name: str
     model: str
-    file: str  # under src/scheduler
-    right: str
+    right: str  # stands once in all of src/
     wrong: str
 
 
@@ -29,45 +29,27 @@ BUGS = [
     Bug(
         "a skipped write",
         "post::flag_already_set",
-        "ready/state.rs",
         "// Release pairs with the Acquire in `take`",
         "if next == word { return Posted::Merged; }\n//",
     ),
     Bug(
-        "a relaxed post",
-        "post::flag_already_set",
-        "ready/state.rs",
-        "(word, next, Ordering::SeqCst,",
-        "(word, next, Ordering::Acquire,",
-    ),
-    Bug(
-        "a missing fence",
-        "sleep::sleep_and_wake",
-        "ready/sleep.rs",
-        "fence(Ordering::SeqCst);\n        let idle",
-        "let idle",
-    ),
-    Bug(
         "no second look before sleeping",
         "sleep::sleep_and_wake",
-        "worker/idle.rs",
         "shared.is_finished() || ready.find_work().is_some()",
         "shared.is_finished()",
     ),
     Bug(
         "the generation checked outside the CAS",
         "lifecycle::stale_id",
-        "ready/state.rs",
         "Err(actual) => word = actual,",
         "Err(actual) => return self.post(Snapshot(actual).generation(), post),",
     ),
     Bug(
         "shutdown by draining queues",
         "lifecycle::shutdown_with_a_post_in_flight",
-        "ready/registry.rs",
         "self.post_to_all(Events::STOPPED);",
         # Stops the idle processors, and trusts the queues to hold all the others.
-        """let idle = self.table.iter().filter(|(_, slot)| slot.snapshot().is_idle());
+        """let idle = self.table.iter().filter(|(_, slot)| slot.snapshot().is_idle_and_ordinary());
         let mut ids: Vec<_> = idle.map(|(at, slot)| self.id(at, slot.snapshot().generation())).collect();
         let queued: Vec<_> = std::iter::from_fn(|| self.pop(0)).collect();
         for turn in queued {
@@ -79,7 +61,6 @@ BUGS = [
     Bug(
         "going idle without a CAS",
         "post::two_posts_reach_a_run_once_each",
-        "ready/state.rs",
         "let idle = quiet & !SCHEDULED;",
         """let idle = quiet & !SCHEDULED;
         if self.0.load(Ordering::Acquire) == quiet {
@@ -90,56 +71,34 @@ BUGS = [
     Bug(
         "a tail hint past the seal",
         "inbox::a_producer_follows_two_growths",
-        "ready/inbox.rs",
         "if index != SEAL {",
         "if true {",
     ),
     Bug(
         "a searcher that wakes no successor",
         "sleep::a_blocked_run_strands_no_bulk_post",
-        "worker/mod.rs",
         "self.pay_debt(at.shared);",
         "",
     ),
     Bug(
-        "a local push that publishes nothing",
-        "stealing::guests_that_do_not_fit_go_home",
-        "ready/local.rs",
-        "count as u64, Ordering::Release)",
-        "count as u64, Ordering::Relaxed)",
-    ),
-    Bug(
         "a sweep that passes a running processor",
         "broadcast::a_sweep_reminds_a_processor_that_another_worker_holds",
-        "ready/state.rs",
         "Self(RECHECK);",
         "Self(0);",
     ),
     Bug(
-        "a visit without its fence",
-        "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
-        "ready/visit.rs",
-        "fence(Ordering::SeqCst);\n        let state",
-        "let state",
-    ),
-    Bug(
         "a turn that ignores a visit",
         "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
-        "ready/visit.rs",
         "visits.visiting.load(Ordering::SeqCst) != turn.index()",
         "true",
     ),
     Bug(
         "a turn deferred without a second look",
         "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
-        "ready/visit.rs",
         "visits.visiting.load(Ordering::SeqCst) == index",
         "true",
     ),
 ]
-
-# Lets a planted bug ask what the shipped code never needs to.
-EXTRA = "\nimpl Snapshot { pub(crate) fn is_idle(self) -> bool { self.0 & SCHEDULED == 0 } }\n"
 
 
 def copy_sources() -> None:
@@ -153,11 +112,14 @@ def copy_sources() -> None:
     profile = "[profile.dev]\ndebug = false\n[profile.dev.package.loom]\nopt-level = 3\n"
     members = '[workspace]\nmembers = ["loom-tests"]\nresolver = "3"\n'
     (WORK / "Cargo.toml").write_text(members + settings + profile)
-    with open(WORK / "src/scheduler/ready/state.rs", "a") as state:
-        state.write(EXTRA)
 
 
-def cargo_test(*arguments: str) -> subprocess.CompletedProcess:
+def files_with(text: str) -> list[Path]:
+    """Each file of the copy, as often as it holds the text."""
+    return [path for path in (WORK / "src").rglob("*.rs") for _ in range(path.read_text().count(text))]
+
+
+def cargo_test(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = ["cargo", "test", "--target-dir", str(WORK / "target"), "--lib", *arguments]
     return subprocess.run(command, cwd=WORK, capture_output=True, text=True, timeout=SECONDS_PER_MODEL)
 
@@ -178,15 +140,15 @@ def main() -> None:
     if not bugs:
         sys.exit(f"no bug's name contains any of {words}")
     copy_sources()
+    if stale := [f"{bug.name}: {bug.right!r}" for bug in bugs if len(files_with(bug.right)) != 1]:
+        sys.exit("src/ must hold the text of each bug once:\n" + "\n".join(stale))
     for model in sorted({bug.model for bug in bugs}):
         if not passes(model):
             sys.exit(f"{model} fails with no bug planted")
     missed = 0
     for bug in bugs:
-        path = WORK / "src/scheduler" / bug.file
+        (path,) = files_with(bug.right)
         source = path.read_text()
-        if source.count(bug.right) != 1:
-            sys.exit(f"cannot plant {bug.name}: {bug.file} must hold {bug.right!r} once")
         path.write_text(source.replace(bug.right, bug.wrong))
         is_caught = not passes(bug.model)
         path.write_text(source)

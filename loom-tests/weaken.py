@@ -31,12 +31,13 @@ NOT_EVIDENCE = re.compile(r"exceeded maximum number of branches|loom internal bu
 
 
 class Survey(NamedTuple):
+    build: str
     cpu_seconds: float
     sites: list[str]
 
 
 class Models:
-    """The built models, and what each reaches and costs. That is kept until the build changes."""
+    """The built models, and what each reaches and costs. An earlier build's costs serve as estimates."""
 
     def __init__(self) -> None:
         command = ["cargo", "test", "-p", "loom-tests", "--lib", "--no-run", "--message-format=json-render-diagnostics"]
@@ -47,9 +48,8 @@ class Models:
         listing = subprocess.check_output([self.binary, "--list"], text=True)
         self.names: list[str] = re.findall(r"^(?!shim::)(\S+): test$", listing, re.M)
         self.build = hashlib.sha256(Path(self.binary).read_bytes()).hexdigest()
-        self.cache = Path(self.binary).with_name("weaken-surveys.json")
-        saved = read_json(self.cache).get(self.build, {})
-        self.surveys = {model: Survey(*survey) for model, survey in saved.items()}
+        self.cache = Path(self.binary).with_name("loom-surveys.json")
+        self.surveys = {model: Survey(*survey) for model, survey in read_json(self.cache).items()}
 
     def run(self, model: str, **variables: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
@@ -60,21 +60,22 @@ class Models:
             timeout=SECONDS_PER_MODEL,
         )
 
+    def cost(self, model: str) -> float:
+        return (self.surveys.get(model) or self.survey(model)).cpu_seconds
+
     def survey(self, model: str) -> Survey:
-        if model not in self.surveys:
+        if model not in self.surveys or self.surveys[model].build != self.build:
             start = cpu_seconds_of_children()
             run = self.run(model, TURNWHEEL_LIST_SITES="1")
             if run.returncode != 0:
                 sys.exit(f"{model} fails with nothing weakened:\n{run.stderr}")
             sites = [os.path.normpath(site) for site in re.findall(r"reached (\S+:\d+:\d+)$", run.stdout, re.M)]
-            self.surveys[model] = Survey(cpu_seconds_of_children() - start, sites)
-            self.cache.write_text(json.dumps({self.build: self.surveys}))
+            self.surveys[model] = Survey(self.build, cpu_seconds_of_children() - start, sites)
+            self.cache.write_text(json.dumps(self.surveys))
         return self.surveys[model]
 
-    def reaching(self, site: str, among: list[str]) -> list[str]:
-        """Cheapest first."""
-        models = [model for model in among if site in self.survey(model).sites]
-        return sorted(models, key=lambda model: self.survey(model).cpu_seconds)
+    def reaches(self, model: str, weakening: Weakening) -> bool:
+        return weakening.site in self.survey(model).sites
 
     def catches(self, model: str, weakening: Weakening) -> bool:
         try:
@@ -105,17 +106,17 @@ def read_unseen(names: set[str]) -> dict[str, str]:
 
 def judge(weakening: Weakening, models: Models, last: str | None, options: argparse.Namespace) -> tuple[str, str]:
     """Returns the verdict, and the model that failed or else a remark."""
-    if last in models.names and models.reaching(weakening.site, [last]) and models.catches(last, weakening):
+    if last in models.names and models.reaches(last, weakening) and models.catches(last, weakening):
         return "caught", last
-    chosen = [model for model in models.names if options.models in model]
-    reaching = models.reaching(weakening.site, chosen)
-    cheap = [model for model in reaching if models.survey(model).cpu_seconds <= options.cheap]
-    for model in cheap:
-        if model != last and models.catches(model, weakening):
-            return "caught", model
-    if not reaching:
-        return "UNREACHED", f"by {len(chosen)} models, at {weakening.site}"
-    return "MISSED", f"by {len(cheap)} of the {len(reaching)} models that reach {weakening.site}"
+    chosen = [model for model in models.names if options.models in model and models.cost(model) <= options.cheap]
+    reaching = 0
+    for model in sorted(chosen, key=models.cost):
+        if models.reaches(model, weakening):
+            if model != last and models.catches(model, weakening):
+                return "caught", model
+            reaching += 1
+    remark = f"{reaching} of {len(chosen)} models reach {weakening.site}"
+    return "MISSED" if reaching else "UNREACHED", remark
 
 
 def parse_options() -> argparse.Namespace:

@@ -1,4 +1,5 @@
 mod broadcast;
+mod handover;
 mod inbox;
 mod lifecycle;
 mod local;
