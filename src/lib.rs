@@ -41,6 +41,7 @@
 //! | `memstore` | Module `memstore`: an in-memory host for all of these |
 
 #![warn(missing_docs, missing_debug_implementations)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod scheduler;
 mod sync;
