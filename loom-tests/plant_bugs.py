@@ -32,6 +32,13 @@ BUGS = [
         "// Release pairs with the Acquire in `take`",
         "if next == word { return Posted::Merged; }\n//",
     ),
+    # Two steps weaker, and weaken.py takes one.
+    Bug(
+        "a relaxed post",
+        "post::flag_already_set",
+        "(word, next, Ordering::SeqCst,",
+        "(word, next, Ordering::Acquire,",
+    ),
     Bug(
         "no second look before sleeping",
         "sleep::sleep_and_wake",
