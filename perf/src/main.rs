@@ -28,7 +28,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a recorded trace in place of the generated load
-    Replay(replay::Args),
+    Replay(Box<replay::Args>),
     /// Measure fixed workloads beside tokio and a mutex design
     Compare(compare::Args),
     /// Draw the output of `compare --json` as an SVG chart of ratios against tokio

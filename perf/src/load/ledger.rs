@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
+
+use crate::system;
 
 /// Counted by the generator.
 #[derive(Default)]
@@ -41,7 +44,7 @@ impl Counted {
 }
 
 /// One sentence for each thing that does not add up.
-pub fn discrepancies(offered: &Offered, counted: &Counted) -> Vec<String> {
+fn discrepancies(offered: &Offered, counted: &Counted) -> Vec<String> {
     [
         ("writes delivered", offered.writes, counted.writes),
         ("bytes delivered", offered.bytes, counted.bytes),
@@ -73,6 +76,10 @@ impl Default for Times {
 }
 
 impl Times {
+    pub fn p99(&self) -> Duration {
+        Duration::from_nanos(self.0.value_at_quantile(0.99))
+    }
+
     pub fn record(&mut self, time: Duration) {
         self.0
             .saturating_record(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
@@ -85,6 +92,9 @@ pub struct WorkerTotals {
     pub runs: u64,
     pub requests: u64,
     pub cpu: Duration,
+    /// The requests' cost, and the time that the worker lost its core for while paying it.
+    pub work: Duration,
+    pub descheduled: Duration,
     pub waits: Times,
     /// From the processors that stopped on this worker.
     pub counted: Counted,
@@ -102,6 +112,40 @@ pub struct Outcome {
     /// How long after they were due requests were sent.
     pub lateness: Times,
     pub resident_bytes: Option<u64>,
+}
+
+impl Outcome {
+    pub fn waits(&self) -> Times {
+        let mut waits = Times::default();
+        (self.workers.iter()).for_each(|worker| waits.0 += &worker.waits.0);
+        waits
+    }
+
+    /// The part of their busy time for which the workers had no core.
+    pub fn descheduled_percent(&self) -> f64 {
+        let work: Duration = self.workers.iter().map(|worker| worker.work).sum();
+        let lost: Duration = self.workers.iter().map(|worker| worker.descheduled).sum();
+        system::cpu_percent(lost, work + lost)
+    }
+
+    pub fn counted(&self) -> Counted {
+        let mut counted = Counted::default();
+        (self.workers.iter()).for_each(|worker| counted.add(&worker.counted));
+        counted
+    }
+
+    pub fn unaccounted(&self) -> Vec<String> {
+        discrepancies(&self.offered, &self.counted())
+    }
+
+    pub fn ensure_accounted_for(&self) -> Result<()> {
+        let unaccounted = self.unaccounted().join("; ");
+        ensure!(
+            unaccounted.is_empty(),
+            "events are unaccounted for: {unaccounted}"
+        );
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -1,20 +1,29 @@
 //! The main job: a storage node's load, offered in an open loop.
 
+mod cost;
 mod ledger;
 mod node;
+mod output;
+mod percentiles;
 mod range;
 mod report;
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use turnwheel::Pinning;
 
-pub use self::node::Node;
-pub use self::report::{Output, TraceFacts};
-use crate::flags;
+pub use self::cost::Cost;
+pub use self::ledger::{Outcome, Times};
+pub use self::node::{MAILBOX_CAPACITY, Node, Setup};
+pub use self::output::Output;
+pub use self::report::{TraceFacts, grouped};
+use crate::{flags, system};
 
+const DEFAULT_RATE: u32 = 500_000;
+const SIZES: RangeInclusive<u64> = 16..=1024;
 /// One request in this many is a read.
 const READ_EVERY: u64 = 100;
 /// A range is stopped and started again once in this many requests.
@@ -26,11 +35,13 @@ const OVERTIME: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 pub struct RunArgs {
     /// Worker threads [default: one for each CPU but the generator's]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
-    workers: Option<u16>,
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=flags::MAX_WORKERS))]
+    pub workers: Option<u16>,
     /// Where workers run: auto, off, or a list of CPUs such as 0,2
     #[arg(long, default_value = "auto", value_parser = flags::pinning)]
     pinning: Pinning,
+    #[command(flatten)]
+    pub cost: Cost,
     /// Print one JSON object in place of the report
     #[arg(long)]
     json: bool,
@@ -39,15 +50,38 @@ pub struct RunArgs {
     pub hdr: Option<PathBuf>,
 }
 
+impl RunArgs {
+    /// How many workers can have a core each.
+    pub fn cores(&self) -> usize {
+        match &self.pinning {
+            Pinning::Cores(cores) => cores.len().min(system::cpu_count()),
+            _ => system::cpu_count(),
+        }
+    }
+
+    pub fn setup(&self, ranges: u32) -> Setup {
+        Setup {
+            workers: match (self.workers, &self.pinning) {
+                (Some(workers), _) => workers.into(),
+                (None, Pinning::Cores(cores)) => cores.len(),
+                (None, _) => (system::cpu_count() - 1).max(1),
+            },
+            pinning: self.pinning.clone(),
+            ranges,
+            cost: self.cost,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[group(id = "load")]
 pub struct Args {
     /// Processors, each with a mailbox and a tick
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=flags::MAX_PROCESSORS))]
     processors: u32,
-    /// Requests a second
-    #[arg(long, default_value_t = 500_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
-    rate: u32,
+    /// Requests a second [default: 500000, or what half fills the pool at --cost]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    rate: Option<u32>,
     /// How long to run, such as 5, 0.5s or 10m
     #[arg(long, default_value = "5", value_parser = flags::duration)]
     duration: Duration,
@@ -57,28 +91,40 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let output = Output::prepare(&args.run)?;
-    let rate = u64::from(args.rate);
-    let planned = ((args.duration.as_secs_f64() * rate as f64).round() as u64).max(1);
+    let setup = args.run.setup(args.processors);
+    let mean_cost = setup.cost.of(SIZES.start().midpoint(*SIZES.end()));
+    let capacity = setup.workers.min(args.run.cores()) as f64 / mean_cost.as_secs_f64();
+    let rate = (args.rate).unwrap_or(((capacity / 2.0) as u32).clamp(1, DEFAULT_RATE));
+    let planned = ((args.duration.as_secs_f64() * f64::from(rate)).round() as u64).max(1);
+    // The mailboxes could take hours of work, so a full one is too late a sign of overload.
+    let feasible = ((args.duration + OVERTIME).as_secs_f64() * capacity).ceil() as u64;
     let mut random = fastrand::Rng::with_seed(1);
-    let mut node = Node::start(&args.run, args.processors, planned)?;
-    for request in 1..=planned {
-        let due =
-            Duration::from_secs(request / rate) + Duration::from_secs(request % rate) / args.rate;
-        if node.wait_until(due) > due.max(args.duration) + OVERTIME {
-            break;
+    let outcome = Node::drive(&setup, planned, |node| {
+        for request in 1..=planned.min(feasible) {
+            let due = due(request, rate);
+            if node.wait_until(due) > due.max(args.duration) + OVERTIME {
+                break;
+            }
+            let range = skewed_range(&mut random, args.processors);
+            if request % READ_EVERY == 0 {
+                node.read(range, due)?;
+            } else {
+                node.write(range, due, random.u64(SIZES))?;
+            }
+            // The range has just been sent something, so its stop races with real work.
+            if request % RESTART_EVERY == 0 {
+                node.restart(range)?;
+            }
         }
-        let range = skewed_range(&mut random, args.processors);
-        if request % READ_EVERY == 0 {
-            node.read(range, due)?;
-        } else {
-            node.write(range, due, random.u64(16..=1024))?;
-        }
-        // The range has just been sent something, so its stop races with real work.
-        if request % RESTART_EVERY == 0 {
-            node.restart(range)?;
-        }
-    }
-    output.emit(&node.finish()?, None)
+        Ok(())
+    })?;
+    output.emit(&outcome, None)
+}
+
+/// When the nth request is due, at so many a second.
+fn due(request: u64, rate: u32) -> Duration {
+    let (seconds, rest) = (request / u64::from(rate), request % u64::from(rate));
+    Duration::from_secs(seconds) + Duration::from_secs(rest) / rate
 }
 
 /// Close to a Zipf distribution: the nth busiest range gets 1/n of the busiest one's traffic.

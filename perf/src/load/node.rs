@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, panic, thread};
 
 use anyhow::{Context, Result};
-use turnwheel::mailbox::{self, Sender};
-use turnwheel::{Events, Handle, Pinning, ProcessorOptions, Reply, Scheduler};
+use turnwheel::mailbox::{self, SendErrorKind, Sender};
+use turnwheel::{Error, Events, Handle, Pinning, ProcessorOptions, Reply, Scheduler};
 
-use super::RunArgs;
+use super::cost::Cost;
 use super::ledger::{Offered, Outcome, Times};
 use super::range::{Board, Message, Meter, Range};
 use crate::system;
@@ -19,12 +19,21 @@ use crate::terminal::{self, Progress};
 const TICK_PERIOD: Duration = Duration::from_millis(500);
 const BROADCAST_PERIOD: Duration = Duration::from_secs(1);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
-const MAILBOX_CAPACITY: usize = 1024;
+pub const MAILBOX_CAPACITY: usize = 1024;
 const MAX_OPEN_READS: usize = 1024;
 /// A sleep can overrun by about this much, so a generator with a core to itself spins instead.
 const SLEEP_MARGIN: Duration = Duration::from_micros(300);
 /// A pool that makes no progress for this long has lost something.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What a node is made of.
+#[derive(Clone)]
+pub struct Setup {
+    pub workers: usize,
+    pub pinning: Pinning,
+    pub ranges: u32,
+    pub cost: Cost,
+}
 
 /// All times given to a node are measured from its start.
 pub struct Node {
@@ -45,19 +54,32 @@ pub struct Node {
 }
 
 impl Node {
-    /// Starts the pool and its ranges. The calling thread becomes the generator of `planned` requests.
-    pub fn start(args: &RunArgs, ranges: u32, planned: u64) -> Result<Self> {
-        let cpus = system::cpu_count();
-        let workers = match (args.workers, &args.pinning) {
-            (Some(workers), _) => workers.into(),
-            (None, Pinning::Cores(cores)) => cores.len(),
-            (None, _) => (cpus - 1).max(1),
+    /// Starts a pool and its ranges, has `generate` offer `planned` requests, and gathers the counts.
+    pub fn drive(
+        setup: &Setup,
+        planned: u64,
+        generate: impl FnOnce(&mut Self) -> Result<()> + Send,
+    ) -> Result<Outcome> {
+        let generator = || {
+            let mut node = Self::start(setup, planned)?;
+            generate(&mut node).inspect_err(|_| *node.board.ended.get_or_init(|| ()))?;
+            node.finish()
         };
-        let board = Arc::new(Board::new(workers));
+        // The generator pins itself, and a later pool would inherit that from the caller.
+        thread::scope(|scope| scope.spawn(generator).join())
+            .unwrap_or_else(|panic| panic::resume_unwind(panic))
+    }
+
+    fn start(setup: &Setup, planned: u64) -> Result<Self> {
+        let Setup {
+            workers, ranges, ..
+        } = *setup;
+        let cpus = system::cpu_count();
+        let board = Arc::new(Board::new(workers, setup.cost));
         let shared = Arc::clone(&board);
         let scheduler = Scheduler::builder()
             .workers(workers)
-            .pinning(args.pinning.clone())
+            .pinning(setup.pinning.clone())
             .tick_period(TICK_PERIOD)
             .worker_state(move |worker| Meter::new(Arc::clone(&shared), worker))
             .on_report(|report| terminal::note(&format!("warning: {report}")))
@@ -111,7 +133,10 @@ impl Node {
         if now >= self.next_progress {
             self.next_progress = now + PROGRESS_PERIOD;
             let (seen, planned) = (self.board.requests_seen(), self.planned);
-            let (seconds, percent) = (now.as_secs_f64(), 100 * seen / planned);
+            let (seconds, percent) = (
+                now.as_secs_f64(),
+                100 * u128::from(seen) / u128::from(planned),
+            );
             self.progress.show(&format!(
                 "{seconds:.1} s: {seen} of {planned} requests delivered ({percent}%)"
             ));
@@ -140,13 +165,20 @@ impl Node {
 
     /// Sends a write. A full mailbox holds the generator up, and that counts as waiting.
     pub fn write(&mut self, range: u32, due: Duration, size: u64) -> Result<()> {
-        let write = Message::Write {
-            due: self.start + due,
-            size,
-        };
-        self.ranges[range as usize]
-            .send_timeout(write, PATIENCE)
-            .context("a write was refused")?;
+        let sender = &self.ranges[range as usize];
+        let due = self.start + due;
+        let mut sent = sender.try_send(Message::Write { due, size });
+        let mut watch = Watch::default();
+        while let Err(refusal) = sent {
+            let is_full = matches!(
+                refusal.kind(),
+                SendErrorKind::Full | SendErrorKind::TimedOut
+            );
+            if !is_full || !watch.sees_progress(&self.board) {
+                return Err(refusal).context("a write was refused");
+            }
+            sent = sender.send_timeout(refusal.into_message(), PATIENCE);
+        }
         self.offered.writes += 1;
         self.offered.bytes += size;
         Ok(())
@@ -169,8 +201,16 @@ impl Node {
 
     /// False if there is no read to collect, or it got no answer.
     fn collect_reply(&mut self) -> bool {
-        let answered = (self.open_reads.pop_front())
-            .is_some_and(|mut reply| reply.wait_timeout(PATIENCE).is_ok());
+        let Some(mut reply) = self.open_reads.pop_front() else {
+            return false;
+        };
+        let mut watch = Watch::default();
+        let answered = loop {
+            match reply.wait_timeout(PATIENCE) {
+                Err(Error::TimedOut) if watch.sees_progress(&self.board) => {}
+                answer => break answer.is_ok(),
+            }
+        };
         self.offered.replies += u64::from(answered);
         answered
     }
@@ -187,7 +227,7 @@ impl Node {
     }
 
     /// Waits for the backlog, shuts down, and gathers all counts.
-    pub fn finish(mut self) -> Result<Outcome> {
+    fn finish(mut self) -> Result<Outcome> {
         self.offered.stranded = self.wait_for_backlog();
         let elapsed = self.start.elapsed();
         let pool_cpu = system::other_threads_cpu()?.saturating_sub(self.cpu_at_start);
@@ -223,6 +263,20 @@ impl Node {
             }
             thread::sleep(Duration::from_micros(100));
         }
+    }
+}
+
+/// Tells a pool with a long backlog of costly requests from one that is stuck.
+#[derive(Default)]
+struct Watch {
+    seen: Option<u64>,
+}
+
+impl Watch {
+    /// Whether any request was served since the last call.
+    fn sees_progress(&mut self, board: &Board) -> bool {
+        let seen = Some(board.requests_seen());
+        std::mem::replace(&mut self.seen, seen) != seen
     }
 }
 

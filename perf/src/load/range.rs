@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use turnwheel::mailbox::Receiver;
 use turnwheel::{Context, Events, Handle, Processor, WorkerState};
 
+use super::cost::{self, Cost};
 use super::ledger::{Counted, WorkerTotals};
 use crate::system;
 
@@ -29,14 +30,16 @@ pub struct Board {
     /// Set when the load begins and ends, to leave set-up and shutdown out of the figures.
     pub began: OnceLock<()>,
     pub ended: OnceLock<()>,
+    cost: Cost,
     /// Requests seen by each worker, which is its only writer.
     seen: Vec<CachePadded<AtomicU64>>,
     totals: Mutex<Vec<WorkerTotals>>,
 }
 
 impl Board {
-    pub fn new(workers: usize) -> Self {
+    pub fn new(workers: usize, cost: Cost) -> Self {
         Self {
+            cost,
             broadcasts: AtomicU64::new(0),
             began: OnceLock::new(),
             ended: OnceLock::new(),
@@ -87,8 +90,14 @@ impl Meter {
         running
     }
 
-    fn record_request(&mut self, due: Instant) {
+    fn serve(&mut self, due: Instant, size: u64) {
         self.totals.waits.record(due.elapsed());
+        // A run that has failed should not have to work off its backlog.
+        if self.board.ended.get().is_none() {
+            let cost = self.board.cost.of(size);
+            self.totals.work += cost;
+            self.totals.descheduled += cost::keep_busy(cost);
+        }
         self.totals.requests += 1;
         self.board.seen[self.worker].store(self.totals.requests, Relaxed);
     }
@@ -139,7 +148,7 @@ impl Range {
 
     /// Answers a read with the number of writes applied.
     pub fn read(&mut self, due: Instant, cx: &mut Context<'_>) -> u64 {
-        meter(cx).record_request(due);
+        meter(cx).serve(due, 0);
         self.counted.reads += 1;
         self.counted.writes
     }
@@ -159,7 +168,7 @@ impl Processor for Range {
         if events.intersects(Events::QUEUED_DATA | Events::STOPPED) {
             unfinished = self.inbox.drain(cx, |message, cx| match message {
                 Message::Write { due, size } => {
-                    meter(cx).record_request(due);
+                    meter(cx).serve(due, size);
                     self.counted.writes += 1;
                     self.counted.bytes += size;
                 }

@@ -4,18 +4,20 @@ mod cells;
 mod clock;
 mod header;
 mod keys;
+mod pace;
 mod resemblance;
 mod separator;
+mod sizing;
 mod sorter;
 mod table;
 mod trace;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use self::clock::TimeUnit;
+use self::pace::Paced;
 use self::table::Layout;
 use self::trace::Trace;
 use crate::load::{Node, Output, RunArgs};
@@ -42,9 +44,9 @@ pub struct Args {
     /// Contiguous key ranges, each a processor with an equal share of the distinct keys
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=flags::MAX_PROCESSORS))]
     ranges: u32,
-    /// How many times faster than recorded (needs --time), or max for no pauses
-    #[arg(long, value_name = "X|max", default_value = "max", value_parser = speed)]
-    speed: Speed,
+    /// How many times faster than recorded (needs --time), or max for no pauses [default: max, or 1 with --target-p99]
+    #[arg(long, value_name = "X|max", value_parser = speed)]
+    speed: Option<Speed>,
     /// The unit of times that are plain numbers: s, ms, us, ns, or a multiple such as 100ns
     #[arg(long, value_name = "UNIT", default_value = "s", requires = "time")]
     time_unit: TimeUnit,
@@ -66,6 +68,8 @@ pub struct Args {
     #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..=262_144))]
     max_memory: u32,
     #[command(flatten)]
+    sizing: sizing::Args,
+    #[command(flatten)]
     run: RunArgs,
 }
 
@@ -85,38 +89,81 @@ fn speed(text: &str) -> Result<Speed, String> {
         .ok_or_else(|| "expected max or a number above zero, such as 1 or 60".to_owned())
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    ensure!(
-        matches!(args.speed, Speed::Max) || args.time.is_some(),
-        "--speed needs --time, the column that says when each request came"
-    );
-    if let (Some(hdr), Ok(file)) = (&args.run.hdr, args.file.canonicalize()) {
-        ensure!(
-            hdr.canonicalize().ok() != Some(file),
-            "--hdr would overwrite the trace"
-        );
-    }
-    let mut trace = Trace::read(args).with_context(|| terminal::input_name(&args.file))?;
-    if let (Speed::Times(times), Some(recorded)) = (args.speed, trace.facts.recorded_seconds) {
-        ensure!(
-            recorded / times <= flags::LONGEST_RUN.as_secs_f64(),
-            "the trace spans {recorded} s, which would take over a week: raise --speed, or set --time-unit"
-        );
+impl Args {
+    /// None for no pauses.
+    fn speed(&self) -> Option<f64> {
+        match self.speed {
+            Some(Speed::Times(times)) => Some(times),
+            Some(Speed::Max) => None,
+            None => self.sizing.target_p99.map(|_| 1.0),
+        }
     }
 
-    let output = Output::prepare(&args.run)?;
-    let mut node = Node::start(&args.run, args.ranges, trace.len)?;
-    for request in trace.requests()? {
-        let request = request?;
-        let due = match args.speed {
-            Speed::Max => node.now(),
-            Speed::Times(times) => {
-                let due = Duration::from_secs_f64(request.seconds / times);
-                node.wait_until(due);
-                due
-            }
-        };
-        node.write(request.range, due, request.size)?;
+    fn validate(&self) -> Result<()> {
+        ensure!(
+            self.speed().is_none() || self.time.is_some(),
+            "--speed needs --time, the column that says when each request came"
+        );
+        ensure!(
+            self.speed().is_some() || self.sizing.target_p99.is_none(),
+            "--target-p99 needs a number for --speed: at max, every pool is saturated"
+        );
+        ensure!(
+            self.run.cost.per_kib.is_zero() || self.size.is_some(),
+            "--cost-per-kib needs --size, the column that says how large each request is"
+        );
+        if let (Some(hdr), Ok(file)) = (&self.run.hdr, self.file.canonicalize()) {
+            ensure!(
+                hdr.canonicalize().ok() != Some(file),
+                "--hdr would overwrite the trace"
+            );
+        }
+        Ok(())
     }
-    output.emit(&node.finish()?, Some(trace.facts))
+
+    fn validate_span(&self, recorded: f64) -> Result<()> {
+        const TEN_YEARS: f64 = 3653.0 * 24.0 * 3600.0;
+        // A simulation does not have to sit through the trace.
+        let (limit, in_words) = match self.sizing.target_p99 {
+            Some(_) => (TEN_YEARS, "ten years"),
+            None => (flags::LONGEST_RUN.as_secs_f64(), "a week"),
+        };
+        ensure!(
+            self.speed().is_none_or(|speed| recorded / speed <= limit),
+            "the trace spans {recorded} s, which would take over {in_words}: raise --speed, or set --time-unit"
+        );
+        Ok(())
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    args.validate()?;
+    let mut trace = Trace::read(args).with_context(|| terminal::input_name(&args.file))?;
+    args.validate_span(trace.facts.recorded_seconds.unwrap_or(0.0))?;
+    let output = Output::prepare(&args.run)?;
+    let setup = args.run.setup(args.ranges);
+    let Some(speed) = args.speed() else {
+        let outcome = Node::drive(&setup, trace.facts.requests, |node| {
+            trace.requests()?.try_for_each(|request| {
+                let (request, now) = (request?, node.now());
+                node.write(request.range, now, request.size)
+            })
+        })?;
+        return output.emit(&outcome, Some(trace.facts));
+    };
+
+    let mut paced = Paced {
+        trace: &mut trace,
+        speed,
+        cost: setup.cost,
+    };
+    let (answer, outcome) = match args.sizing.target_p99 {
+        Some(target) => {
+            let (answer, outcome) =
+                sizing::size(&mut paced, &setup, &args.run, target, args.sizing.check_for)?;
+            (Some(answer), outcome)
+        }
+        None => (None, paced.play(paced.whole(), &setup)?),
+    };
+    output.emit_with(&outcome, Some(trace.facts), answer)
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 /// This many files of one size are merged into one, which bounds the number that are open.
 const FAN_IN: usize = 16;
 
-pub trait Record: Ord + Clone {
+pub trait Record: Ord + Clone + Send + Sync {
     fn write(&self, file: &mut impl Write) -> io::Result<()>;
     fn read(file: &mut impl Read) -> io::Result<Self>;
     fn heap_bytes(&self) -> usize {
@@ -94,7 +94,7 @@ pub enum Sorted<T> {
 
 impl<T: Record> Sorted<T> {
     /// One pass in order. It borrows exclusively, as a file has one position.
-    pub fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<T>> + '_>> {
+    pub fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<T>> + Send + '_>> {
         Ok(match self {
             Self::InMemory(records) => Box::new(records.iter().cloned().map(Ok)),
             Self::InFiles(files) => {

@@ -12,6 +12,7 @@ use super::clock::Clock;
 use super::keys::{Key, Keys};
 use super::sorter::{self, Record, Sorted, Sorter};
 use super::table::{Column, Table};
+use crate::flags::HIGHEST_COST;
 use crate::load::TraceFacts;
 use crate::terminal::{self, Progress};
 
@@ -89,11 +90,11 @@ impl Record for KeyedRow {
     }
 }
 
+/// Never empty.
 pub struct Trace {
     rows: Sorted<Row>,
     earliest: f64,
-    /// The number of requests, which is never zero.
-    pub len: u64,
+
     pub facts: TraceFacts,
 }
 
@@ -124,8 +125,8 @@ impl Trace {
         Ok(Self {
             rows: by_time.finish()?,
             earliest,
-            len: per_range.iter().sum(),
             facts: TraceFacts {
+                requests: per_range.iter().sum(),
                 keys: ranges.distinct_keys,
                 key_order: ranges.order,
                 ranges_used: per_range.iter().filter(|&&requests| requests > 0).count(),
@@ -195,6 +196,11 @@ fn read_rows(
         total_bytes = (row.size.checked_mul(row.count.into()))
             .and_then(|bytes| total_bytes.checked_add(bytes))
             .with_context(|| format!("line {line}: the sizes add up to more than 64 bits hold"))?;
+        ensure!(
+            args.run.cost.of(row.size) <= HIGHEST_COST,
+            "line {line}: a request of {} bytes would cost more than {HIGHEST_COST:?}; lower --cost-per-kib",
+            row.size
+        );
         if row.count > 0 {
             has_requests = true;
             let key = keys.id(&key, line)?;

@@ -38,6 +38,29 @@ fn an_impossible_rate_ends_and_says_so() {
 }
 
 #[test]
+fn a_cost_keeps_the_worker_busy_and_lowers_the_default_rate() {
+    let report = run(
+        "--processors 10 --workers 1 --cost 2ms --duration 0.2 --json",
+        "",
+    )
+    .json();
+    assert_eq!(
+        report["delivered"].as_u64().unwrap() + report["unsent"].as_u64().unwrap(),
+        50
+    );
+
+    let line = "--processors 10 --workers 1 --cost 100ms --rate 1000 --duration 0.1 --json";
+    let report = run(line, "").json();
+    let delivered = report["delivered"].as_u64().unwrap();
+    assert!(
+        delivered <= 22,
+        "only what fits into the overtime is sent: {report}"
+    );
+    assert_eq!(report["unsent"], 100 - delivered);
+    assert!(report["seconds"].as_f64().unwrap() >= 0.1 * delivered as f64);
+}
+
+#[test]
 fn the_percentile_file_covers_every_request() {
     let folder = Folder::new();
     let line = "--processors 10 --rate 5000 --duration 0.1 --json --hdr waits.hgrm";
@@ -74,6 +97,7 @@ fn bad_flags_are_named() {
         ("--processors 0", "--processors"),
         ("--processors 99999999999", "--processors"),
         ("--rate 0", "--rate"),
+        ("--cost 450", "with its unit"),
         ("--duration nan", "--duration"),
         ("--duration 1e300", "--duration"),
         ("--pinning some", "auto, off or a list"),

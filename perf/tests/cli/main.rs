@@ -5,4 +5,5 @@ mod compare;
 mod load;
 mod program;
 mod replay;
+mod sizing;
 mod trace_formats;

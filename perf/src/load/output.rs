@@ -1,0 +1,103 @@
+//! Where a run's results go.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::ledger::Outcome;
+use super::report::{Report, TraceFacts};
+use super::{RunArgs, percentiles};
+use crate::terminal;
+
+pub struct Output {
+    json: bool,
+    hdr: Option<(PathBuf, File)>,
+}
+
+#[derive(Serialize)]
+struct Joined<A> {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(flatten)]
+    appendix: Option<A>,
+}
+
+impl Output {
+    /// Creates the files now, so that a bad path does not cost a whole run.
+    pub fn prepare(args: &RunArgs) -> Result<Self> {
+        let create = |path: &PathBuf| {
+            let file = File::create(path)
+                .with_context(|| format!("--hdr: cannot create {}", path.display()))?;
+            anyhow::Ok((path.clone(), file))
+        };
+        Ok(Self {
+            json: args.json,
+            hdr: args.hdr.as_ref().map(create).transpose()?,
+        })
+    }
+
+    /// Writes everything, and then fails if any event is unaccounted for.
+    pub fn emit(self, outcome: &Outcome, trace: Option<TraceFacts>) -> Result<()> {
+        self.emit_with(outcome, trace, None::<&str>)
+    }
+
+    /// The appendix's text follows the report, and its fields join the report's.
+    pub fn emit_with(
+        self,
+        outcome: &Outcome,
+        trace: Option<TraceFacts>,
+        appendix: Option<impl Serialize + Display>,
+    ) -> Result<()> {
+        let report = Report::new(outcome, trace);
+        terminal::print(&match appendix {
+            _ if self.json => serde_json::to_string(&Joined { report, appendix })? + "\n",
+            Some(appendix) => format!("{report}{appendix}"),
+            None => report.to_string(),
+        })?;
+        if let Some((path, file)) = self.hdr {
+            percentiles::write_file(BufWriter::new(file), &outcome.waits())
+                .with_context(|| format!("--hdr: cannot write {}", path.display()))?;
+        }
+        outcome.ensure_accounted_for()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::load::ledger::{Offered, Times};
+
+    #[test]
+    fn a_lost_write_fails_the_run() {
+        let outcome = Outcome {
+            processors: 0,
+            planned: 1,
+            elapsed: Duration::from_secs(1),
+            offered: Offered {
+                writes: 1,
+                ..Offered::default()
+            },
+            workers: Vec::new(),
+            worker_cpus: Vec::new(),
+            pool_cpu: Duration::ZERO,
+            lateness: Times::default(),
+            resident_bytes: None,
+        };
+        let error = Output {
+            json: true,
+            hdr: None,
+        }
+        .emit(&outcome, None)
+        .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "events are unaccounted for: writes delivered: 0, expected 1"
+        );
+    }
+}
