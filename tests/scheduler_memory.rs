@@ -24,6 +24,7 @@ fn allocation() {
     watchdog(memory_follows_the_number_registered);
     watchdog(an_idle_mailbox_is_small_and_holds_no_buffer);
     watchdog(a_lone_small_message_allocates_nothing);
+    watchdog(a_mailbox_that_stays_busy_allocates_nothing);
     watchdog(cancelled_timers_and_finished_requests_leave_nothing);
     each_size(a_scheduler_frees_everything);
     watchdog_for(5 * PATIENCE, " (churn)", a_million_lifetimes_leak_nothing);
@@ -144,6 +145,23 @@ fn a_lone_small_message_allocates_nothing() {
     send();
     let before = allocator::of_process().allocations;
     (0..100).for_each(|_| send());
+    assert_eq!(allocator::of_process().allocations - before, 0);
+}
+
+fn a_mailbox_that_stays_busy_allocates_nothing() {
+    let (_stepper, handle) = stepped(pool(1));
+    let id = on_event(&handle, ProcessorOptions::new(), |_| ());
+    let (sender, mut receiver) = mailbox::Builder::new(4096).build(&handle, id, DATA);
+    (0..100).for_each(|_| sender.try_send([7_u64; 4]).unwrap());
+    let mut flow = || {
+        for _ in 0..10_000 {
+            sender.try_send([7; 4]).unwrap();
+            receiver.try_recv().unwrap();
+        }
+    };
+    flow();
+    let before = allocator::of_process().allocations;
+    flow();
     assert_eq!(allocator::of_process().allocations - before, 0);
 }
 

@@ -13,6 +13,7 @@ mod config;
 mod context;
 mod error;
 mod events;
+mod future;
 mod handle;
 mod id;
 pub mod mailbox;

@@ -364,3 +364,63 @@ fn messages_of_every_size_and_alignment_arrive_whole_and_are_dropped_once() {
     check(&handle, Aligned(Arc::clone(&tracked)));
     assert_eq!(Arc::strong_count(&tracked), 1);
 }
+
+#[test]
+fn a_backlog_of_any_depth_keeps_its_order_and_bytes_while_it_is_drained_and_refilled() {
+    seeds::for_each_seed(if cfg!(miri) { 2 } else { 20 }, |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut stepper, handle) = stepped(pool(1).run_budget(random.u32(1..600)));
+        let budget = ByteBudget::new(usize::MAX);
+        let limits = Builder::new(usize::MAX);
+        let charged = seed as usize % 2;
+        let limits = [limits.clone(), limits.budget(&budget)][charged].clone();
+        let (reporter, seen) = log();
+        let sender = consumer(&handle, &limits, move |number: Box<usize>| {
+            reporter.send(*number).unwrap()
+        });
+        let (mut sent, mut received) = (0, 0);
+        for _ in 0..if cfg!(miri) { 8 } else { 100 } {
+            let most = 1 << random.u32(0..10);
+            for _ in 0..random.usize(0..=most) {
+                sender.try_send(Box::new(sent)).unwrap();
+                sent += 1;
+            }
+            stepper.run_until_idle(random.usize(0..3));
+            for number in seen.so_far() {
+                assert_eq!(number, received);
+                received += 1;
+            }
+            assert_eq!(sender.len(), sent - received);
+            assert_eq!(budget.used(), charged * size_of::<usize>() * sender.len());
+        }
+        settle(&mut stepper);
+        assert!(seen.so_far().into_iter().eq(received..sent));
+    });
+}
+
+#[test]
+fn a_send_to_a_mailbox_whose_flag_waits_still_learns_of_a_stop() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let (reporter, seen) = log();
+    let sender = consumer(&handle, &Builder::new(8), move |number| {
+        reporter.send(number).unwrap()
+    });
+    (0..4).for_each(|number| sender.try_send(number).unwrap());
+    handle.stop(sender.id()).unwrap();
+    assert_eq!(refusal(sender.try_send(4)), (Gone, 4));
+    settle(&mut stepper);
+    assert_eq!(seen.so_far(), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_message_whose_drop_panics_does_not_leak_the_others() {
+    let (_stepper, handle) = stepped(pool(1));
+    let (sender, receiver) = Builder::new(100).build(&handle, probe(&handle).0, DATA);
+    let dropped = Counter::default();
+    sender
+        .try_send(OnDrop::new(|| panic!("in a drop")))
+        .unwrap();
+    (0..99).for_each(|_| sender.try_send(dropped.token()).unwrap());
+    assert!(catch_unwind(|| drop(receiver)).is_err());
+    assert_eq!(dropped.get(), 99);
+}

@@ -10,9 +10,12 @@ mod blocking_lane;
 mod builder;
 mod delivery;
 mod fairness;
+mod futures;
 mod group_commit;
 mod ids;
 mod mailbox;
+mod mailbox_fairness;
+mod mailbox_routing;
 mod mailbox_waiting;
 #[cfg(feature = "metrics")]
 mod metrics;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use crate::harness::*;
-use crate::scheduler::mailbox::{Builder, ByteBudget, Receiver, SendErrorKind, Sender};
+use crate::scheduler::mailbox::lock::SpinLock;
+use crate::scheduler::mailbox::{Builder, ByteBudget, Receiver, Router, SendErrorKind, Sender};
 use crate::scheduler::{Context, Events, Handle, ProcessorOptions, Reservation};
 use crate::wait::{Signal, block_on};
 
@@ -246,4 +247,153 @@ fn closing_wakes_those_who_wait_for_room_or_for_bytes() {
             has_waited
         });
     }
+}
+
+#[test]
+fn the_lock_excludes_and_publishes() {
+    explore(4, &[12, 21], || {
+        let lock = Arc::new(SpinLock::new(FLAG, 0));
+        let append = |lock: &SpinLock<u32>, digit| {
+            let mut number = lock.lock();
+            *number = *number * 10 + digit;
+        };
+        let other = Arc::clone(&lock);
+        let racer = spawn(move || append(&other, 1));
+        append(&lock, 2);
+        racer.join().unwrap();
+        *lock.lock()
+    });
+}
+
+/// With two messages in, the flag waits in the state word, and a third send only reads it. The run
+/// takes the flag before, during or after that send.
+#[test]
+fn a_send_that_finds_its_flag_waiting_is_not_lost() {
+    explore(4, &[2, 3], || {
+        let (handle, [worker]) = scheduler();
+        let (sender, seen) = consumer(&handle, 3);
+        (1..=2).for_each(|message| sender.try_send(message).unwrap());
+        let worker = start_draining(&handle, worker);
+        sender.try_send(3).unwrap();
+        let mut worker = worker.join().unwrap();
+        let seen_in_the_race = seen.entries().len();
+        drain(&handle, &mut worker);
+        assert_eq!(seen.entries(), [1, 2, 3]);
+        finish(&handle, worker);
+        seen_in_the_race
+    });
+}
+
+#[test]
+fn a_send_that_finds_its_flag_waiting_races_with_stop() {
+    explore(4, &[false, true], || {
+        let (handle, [mut worker]) = scheduler();
+        let (sender, seen) = consumer(&handle, 3);
+        (1..=2).for_each(|message| sender.try_send(message).unwrap());
+        let (other, id) = (handle.clone(), sender.id());
+        let stopper = spawn(move || {
+            other.stop(id).unwrap();
+            drain(&other, &mut worker);
+            worker
+        });
+        let is_accepted = sender.try_send(3).is_ok();
+        drain(&handle, &mut stopper.join().unwrap());
+        assert_eq!(seen.entries(), [1, 2, 3][..2 + usize::from(is_accepted)]);
+        is_accepted
+    });
+}
+
+/// The waiter has been overtaken by as much as it needs. Whenever the last byte returns, a `try_send`
+/// takes neither that one nor the one that is kept already.
+#[test]
+fn bytes_are_kept_for_a_waiter_that_is_due() {
+    explore(3, &[()], || {
+        let budget = ByteBudget::new(2);
+        let (_owner, [(flood, mut flooded), (large, _large)]) =
+            unattended(&Builder::new(4).budget(&budget));
+        (0..2).for_each(|_| flood.try_send(1).unwrap());
+        let mut waiting = large.with_waker(Waker::noop().clone());
+        assert!(waiting.try_send(2).is_err());
+        for _ in 0..2 {
+            flooded.try_recv();
+            flood.try_send(1).unwrap();
+        }
+        flooded.try_recv();
+        let releaser = spawn(move || (flooded.try_recv(), flooded));
+        assert!(flood.try_send(1).is_err());
+        let _flooded = releaser.join().unwrap();
+        waiting.try_send(2).unwrap();
+    });
+}
+
+/// The first waiter is woken and never polled. Its promise lapses, here because the scheduler ends,
+/// while the second joins the line.
+#[test]
+fn a_promise_that_lapses_reaches_a_sender_that_is_joining() {
+    explore(3, &[false, true], || {
+        let budget = ByteBudget::new(1);
+        let limits = Builder::new(4).budget(&budget);
+        let (_owner, [(sender, mut receiver)]) = unattended(&limits);
+        let (timekeeper, [worker]) = scheduler();
+        let idle = timekeeper.reserve(ProcessorOptions::new()).unwrap();
+        let (stalled, _stalled) = limits.build_sized(&timekeeper, idle.id(), FLAG, |size| *size);
+        let mut stalled = stalled.with_waker(Waker::noop().clone());
+        sender.try_send(1).unwrap();
+        assert!(stalled.try_send(1).is_err());
+        receiver.try_recv();
+        sender.try_send(1).unwrap();
+        receiver.try_recv();
+        assert!(sender.try_send(1).is_err(), "the promise is due");
+
+        let second = spawn(move || send(&sender, 1));
+        finish(&timekeeper, worker);
+        let (result, has_waited) = second.join().unwrap();
+        assert_eq!(result, Ok(()));
+        has_waited
+    });
+}
+
+#[test]
+fn a_reserve_races_with_a_send_for_the_same_bytes() {
+    explore(4, &[false, true], || {
+        let budget = ByteBudget::new(3);
+        let (_owner, [(sender, _receiver)]) = unattended(&Builder::new(1).budget(&budget));
+        let racer = spawn(move || sender.try_send(2).is_ok());
+        let reserve = budget.reserve(2);
+        let is_sent = racer.join().unwrap();
+        assert_eq!(
+            (reserve.is_ok(), budget.used()),
+            (!is_sent, 2 * usize::from(is_sent))
+        );
+        is_sent
+    });
+}
+
+#[test]
+fn a_new_reserve_refuses_a_waiter_that_can_no_longer_fit() {
+    explore(4, &[false, true], || {
+        let budget = ByteBudget::new(3);
+        let (_owner, [(sender, _receiver)]) = unattended(&Builder::new(2).budget(&budget));
+        sender.try_send(1).unwrap();
+        let racer = spawn(move || send(&sender, 3));
+        let _reserve = budget.reserve(1).unwrap();
+        let (result, has_waited) = racer.join().unwrap();
+        assert_eq!(result, Err(SendErrorKind::TooLarge));
+        has_waited
+    });
+}
+
+#[test]
+fn sends_race_with_a_hand_over() {
+    explore(3, &[()], || {
+        let (_owner, [(old, mut retiring), mut successor]) = unattended(&Builder::new(2));
+        let router = Router::new();
+        router.insert((), old);
+        let routes = router.clone();
+        let racer = spawn(move || (1..=2).for_each(|it| routes.try_send(&(), it).unwrap()));
+        router.insert((), successor.0.clone());
+        retiring.hand_over(&mut successor).unwrap();
+        racer.join().unwrap();
+        assert!(std::iter::from_fn(|| successor.1.try_recv()).eq(1..=2));
+    });
 }

@@ -6,12 +6,14 @@
 //! ordering. The word carries no other data. See the `budget_release_wakes_another_mailbox` model.
 
 use std::fmt;
-use std::task::Waker;
 
-use super::waiters::{Ticket, Waiters};
-use crate::sync::{Arc, AtomicUsize, Mutex, Ordering};
+use super::error::ReserveError;
+use super::line::{Line, Waiting, Wakeups};
+use super::waiter::{Ticket, Waiter};
+use crate::sync::{Arc, AtomicUsize, Ordering};
 
-/// Set while a sender may be on the list. Changed only under the list's lock.
+/// Set while a sender may be in line. Changed only under the line's lock, and while it is set,
+/// bytes are taken only under that lock.
 const WAITING: usize = 1 << (usize::BITS - 1);
 const USED: usize = !WAITING;
 
@@ -37,79 +39,181 @@ const USED: usize = !WAITING;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct ByteBudget(Arc<Account>);
+pub struct ByteBudget(Arc<Pool>);
 
-struct Account {
+/// A whole budget, or a reserve. To the whole, all of a reserve's bytes are in use.
+struct Pool {
     word: AtomicUsize,
     limit: usize,
-    waiters: Mutex<Waiters>,
+    line: Line,
+    /// For a reserve, the budget that it was taken from.
+    whole: Option<Arc<Pool>>,
+    /// For a whole budget, the bytes of its reserves, and how many of those no message holds.
+    reserved: AtomicUsize,
+    reserved_and_free: AtomicUsize,
 }
 
 impl ByteBudget {
     /// Makes a budget of `limit` bytes. A limit above `isize::MAX` counts as `isize::MAX`.
     #[must_use]
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account {
-            word: AtomicUsize::new(0),
-            limit: limit.min(USED),
-            waiters: Mutex::new(Waiters::default()),
-        }))
+        Self(Pool::new(limit.min(USED), None))
     }
 
-    /// The bytes of the messages that are queued now. It never exceeds the limit.
+    /// Sets `bytes` of the budget aside, and returns the budget with the right to use them.
+    ///
+    /// Mailboxes that are built with the result draw on the reserve first, and then on what is common
+    /// to all. No other mailbox can fill the reserve, so make it as large as the largest message that
+    /// must always get in. It goes back when its clones, its mailboxes and their messages are gone.
+    ///
+    /// # Errors
+    ///
+    /// That many bytes are not free now.
+    pub fn reserve(&self, bytes: usize) -> Result<Self, ReserveError> {
+        let whole = self.whole();
+        let mut wakeups = Wakeups::default();
+        let available = whole.edit_line(&mut wakeups, |waiting, wakeups| {
+            let free = whole.free();
+            if bytes <= free {
+                whole.reserved.fetch_add(bytes, Ordering::Relaxed);
+                whole.reserved_and_free.fetch_add(bytes, Ordering::Relaxed);
+                whole.word.fetch_add(bytes, Ordering::Relaxed);
+                // A message that waits may now be too large.
+                waiting.dismiss_all(wakeups);
+            }
+            free
+        });
+        if bytes > available {
+            return Err(ReserveError { bytes, available });
+        }
+        Ok(Self(Pool::new(bytes, Some(Arc::clone(whole)))))
+    }
+
+    /// The bytes of the messages that are queued now, those in reserves too. It never exceeds the limit.
     #[must_use]
     pub fn used(&self) -> usize {
-        self.0.word.load(Ordering::Relaxed) & USED
+        let whole = self.whole();
+        (whole.limit - whole.free()).saturating_sub(whole.reserved_and_free.load(Ordering::Relaxed))
     }
 
-    /// The most bytes that may be queued at once.
+    /// The most bytes that may be queued at once, those in reserves too.
     #[must_use]
     pub fn limit(&self) -> usize {
-        self.0.limit
+        self.whole().limit
     }
 
-    pub(super) fn try_charge(&self, bytes: usize) -> Option<Charge> {
-        let add = |word: usize| (bytes <= self.limit() - (word & USED)).then(|| word + bytes);
-        self.0
-            .word
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
-            .ok()?;
-        Some(Charge {
-            budget: self.clone(),
-            bytes,
+    fn whole(&self) -> &Arc<Pool> {
+        self.0.whole.as_ref().unwrap_or(&self.0)
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        [&self.0].into_iter().chain(&self.0.whole)
+    }
+
+    /// Whether a message of this size would fit with nothing else queued.
+    pub(super) fn can_hold(&self, bytes: usize) -> bool {
+        self.pools().any(|pool| pool.can_hold(bytes))
+    }
+
+    /// Charges `bytes`, or else puts the waiter in line.
+    pub(super) fn charge(
+        &self,
+        bytes: usize,
+        waiter: Option<&Waiter>,
+        wakeups: &mut Wakeups,
+    ) -> Option<Charge> {
+        self.pools().find_map(|pool| {
+            let era = pool.take(bytes, waiter, wakeups)?;
+            if let Some(whole) = &pool.whole {
+                whole.reserved_and_free.fetch_sub(bytes, Ordering::Relaxed);
+            }
+            let pool = Arc::clone(pool);
+            Some(Charge { pool, bytes, era })
         })
     }
 
-    /// Charges `bytes`, or else moves `waker` to the list.
-    pub(super) fn charge_or_wait(
+    pub(super) fn leave(&self, ticket: Ticket) {
+        let mut wakeups = Wakeups::default();
+        for pool in self.pools() {
+            pool.edit_line(&mut wakeups, |waiting, _| waiting.leave(ticket));
+        }
+    }
+}
+
+impl Pool {
+    fn new(limit: usize, whole: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self {
+            word: AtomicUsize::new(0),
+            limit,
+            line: Line::default(),
+            whole,
+            reserved: AtomicUsize::new(0),
+            reserved_and_free: AtomicUsize::new(0),
+        })
+    }
+
+    fn free(&self) -> usize {
+        self.limit - (self.word.load(Ordering::Relaxed) & USED)
+    }
+
+    fn can_hold(&self, bytes: usize) -> bool {
+        bytes <= self.limit - self.reserved.load(Ordering::Relaxed)
+    }
+
+    /// Returns the era of the line in which the bytes were taken.
+    fn take(&self, bytes: usize, waiter: Option<&Waiter>, wakeups: &mut Wakeups) -> Option<u32> {
+        let add =
+            |word: usize| (word & WAITING == 0 && bytes <= self.limit - word).then(|| word + bytes);
+        match (self.word).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add) {
+            // Older than anyone who may come to wait.
+            Ok(_) => return Some(0),
+            Err(word) if waiter.is_none() && bytes > self.limit - (word & USED) => return None,
+            Err(_) if bytes > self.limit => return None,
+            Err(_) => {}
+        }
+        self.edit_line(wakeups, |waiting, _| {
+            if waiting.allows(bytes, self.free(), waiter.map(|it| it.bell.ticket)) {
+                self.word.fetch_add(bytes, Ordering::Relaxed);
+                return Some(waiting.taken(bytes));
+            }
+            if let Some(waiter) = waiter.filter(|_| self.can_hold(bytes)) {
+                waiting.join(&waiter.bell, bytes, waiter.setbacks);
+            }
+            None
+        })
+    }
+
+    fn give_back(&self, bytes: usize, era: u32) {
+        if self.word.fetch_sub(bytes, Ordering::Relaxed) & WAITING != 0 && bytes > 0 {
+            self.edit_line(&mut Wakeups::default(), |waiting, _| waiting.returned(era));
+        }
+    }
+
+    /// While `edit` runs, the bytes in use can only fall.
+    #[cold]
+    fn edit_line<R>(
         &self,
-        bytes: usize,
-        ticket: Ticket,
-        waker: &mut Option<Waker>,
-    ) -> Option<Charge> {
-        let mut waiters = self.0.waiters.lock();
-        self.0.word.fetch_or(WAITING, Ordering::Relaxed);
-        let charge = self.try_charge(bytes);
-        if let Some(waker) = waker.take_if(|_| charge.is_none()) {
-            waiters.insert(bytes, ticket, waker);
+        wakeups: &mut Wakeups,
+        edit: impl FnOnce(&mut Waiting, &mut Wakeups) -> R,
+    ) -> R {
+        let mut waiting = self.line.lock();
+        self.word.fetch_or(WAITING, Ordering::Relaxed);
+        let result = edit(&mut waiting, wakeups);
+        self.line.serve(&mut waiting, self.free(), wakeups);
+        if waiting.is_empty() {
+            self.word.fetch_and(USED, Ordering::Relaxed);
         }
-        charge
+        result
     }
+}
 
-    /// Takes a sender off the list. `None` means that it has been woken.
-    pub(super) fn withdraw(&self, bytes: usize, ticket: Ticket) -> Option<Waker> {
-        self.0.waiters.lock().remove(bytes, ticket)
-    }
-
-    /// Wakes the senders that fit now.
-    pub(super) fn wake_fitting(&self) {
-        let mut waiters = self.0.waiters.lock();
-        let fitting = waiters.take_fitting(self.limit() - self.used());
-        if waiters.is_empty() {
-            self.0.word.fetch_and(USED, Ordering::Relaxed);
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if let Some(whole) = &self.whole {
+            whole.reserved.fetch_sub(self.limit, Ordering::Relaxed);
+            (whole.reserved_and_free).fetch_sub(self.limit, Ordering::Relaxed);
+            whole.give_back(self.limit, 0);
         }
-        drop(waiters);
-        fitting.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -124,14 +228,16 @@ impl fmt::Debug for ByteBudget {
 
 /// Bytes in use. Dropping it returns them and may wake a sender, so drop it with no lock held.
 pub(super) struct Charge {
-    budget: ByteBudget,
+    pool: Arc<Pool>,
     bytes: usize,
+    era: u32,
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        if self.budget.0.word.fetch_sub(self.bytes, Ordering::Relaxed) & WAITING != 0 {
-            self.budget.wake_fitting();
+        if let Some(whole) = &self.pool.whole {
+            (whole.reserved_and_free).fetch_add(self.bytes, Ordering::Relaxed);
         }
+        self.pool.give_back(self.bytes, self.era);
     }
 }

@@ -1,4 +1,4 @@
-//! Why a message was refused.
+//! Why a message or a reserve was refused.
 
 use std::fmt;
 
@@ -47,7 +47,8 @@ pub enum SendErrorKind {
     Full,
     /// The byte budget has too little left.
     OverBudget,
-    /// The message can never fit: it is larger than the whole budget, or the capacity is zero.
+    /// The message can never fit: it is larger than all that its mailbox may use of the budget, or
+    /// the capacity is zero.
     TooLarge,
     /// There was no room before the timeout.
     TimedOut,
@@ -61,6 +62,8 @@ pub enum SendErrorKind {
     ForeignId,
     /// The mailbox was built with an empty flag, or with `STOPPED`.
     InvalidFlag,
+    /// The [`Router`](super::Router) has no mailbox for the key.
+    NoRoute,
 }
 
 impl SendErrorKind {
@@ -93,6 +96,31 @@ impl fmt::Display for SendErrorKind {
             Self::ShuttingDown => "the scheduler is shutting down",
             Self::ForeignId => "the mailbox's processor ID is from another scheduler",
             Self::InvalidFlag => "the mailbox's flag is empty or includes STOPPED",
+            Self::NoRoute => "the router has no mailbox for the key",
         })
     }
 }
+
+impl std::error::Error for SendErrorKind {}
+
+/// Why [`ByteBudget::reserve`](super::ByteBudget::reserve) refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReserveError {
+    /// The bytes asked for.
+    pub bytes: usize,
+    /// The bytes that neither a message nor another reserve held.
+    pub available: usize,
+}
+
+impl fmt::Display for ReserveError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { bytes, available } = self;
+        write!(
+            f,
+            "cannot reserve {bytes} bytes: the budget has {available} free"
+        )
+    }
+}
+
+impl std::error::Error for ReserveError {}

@@ -33,30 +33,41 @@
 //! - Waiting senders are woken by room, by bytes that return to their [`ByteBudget`], and by the
 //!   drop of the [`Receiver`]. Keep the receiver in the processor, so that stop, shutdown and a
 //!   panic all drop it.
-//! - A waiting sender holds no claim on the room that wakes it: a new send may take it first. Of
-//!   those that wait for bytes, the smallest message is woken first.
+//! - Waiting senders are served in turn. Others may overtake one only until they have taken as much
+//!   as it needs; from then on, what is freed is kept for it. That ends if it is woken and does not
+//!   come back, or if it needs bytes that a stalled mailbox holds: after 5 to 10 ms, and twice as
+//!   long after each setback, up to a third of a second.
 //!
 //! Unlike `schedule`, a send takes a lock. It belongs to that one mailbox, and none of your code
 //! runs under it. A send allocates nothing if the mailbox is empty, has no budget, and its messages
-//! are 32 bytes or less, aligned to 8 at most.
+//! are 32 bytes or less, aligned to 8 at most. A backlog is kept in chunks of up to 255 messages,
+//! which a mailbox that stays busy reuses.
 
 mod budget;
+mod chain;
 mod error;
 mod inline;
+mod line;
+pub(crate) mod lock;
 mod queue;
 mod receiver;
+mod router;
 mod sender;
-mod waiters;
-mod waiting_send;
+mod target;
+mod waiter;
 
 pub use budget::ByteBudget;
-pub use error::{SendError, SendErrorKind};
+pub use error::{ReserveError, SendError, SendErrorKind};
 pub use receiver::Receiver;
+pub use router::Router;
 pub use sender::Sender;
+pub use waiter::WakingSender;
 
 use crate::scheduler::{Events, Handle, ProcessorId};
-use crate::sync::{Arc, Mutex};
+use crate::sync::Arc;
+use lock::Lock;
 use queue::Queue;
+use target::Target;
 
 /// How many messages past its capacity a mailbox accepts from [`Sender::send_control`].
 pub const CONTROL_HEADROOM: usize = 65_536;
@@ -112,12 +123,18 @@ impl Builder {
         flag: Events,
         size_of: fn(&T) -> usize,
     ) -> (Sender<T>, Receiver<T>) {
-        let queue = Arc::new(Mutex::new(Queue::new(self.capacity)));
+        let handle = handle.clone();
+        let target = Target { handle, id, flag };
+        // A send looks at the flag only when it has been refused.
+        let queue = if target.has_valid_flag() {
+            Queue::new(self.capacity)
+        } else {
+            Queue::Closed
+        };
+        let queue = Arc::new(Lock::new(flag, queue));
         let sender = Sender {
             queue: Arc::clone(&queue),
-            handle: handle.clone(),
-            id,
-            flag,
+            target,
             budget: self.budget.clone(),
             size_of,
         };

@@ -1,42 +1,19 @@
 //! What a mailbox's lock guards. With the lock and the reference counts it fills one cache line,
 //! which is why everything that only senders need is kept in the `Sender`.
 
-use std::collections::VecDeque;
 use std::mem;
-use std::task::Waker;
 
 use super::CONTROL_HEADROOM;
-use super::budget::Charge;
+use super::chain::{Chain, Entry};
 use super::error::SendErrorKind;
 use super::inline::Inline;
-use super::waiters::{Ticket, Waiters};
-use crate::scheduler::Events;
-
-/// A queued message, with the bytes that it holds of a budget.
-pub(super) struct Entry<T> {
-    pub(super) charge: Option<Charge>,
-    pub(super) message: T,
-}
-
-/// A message that has left the queue, and the sender that its room is for.
-pub(super) struct Popped<T> {
-    pub(super) entry: Entry<T>,
-    pub(super) to_wake: Option<Waker>,
-}
+use super::line::{Line, Wakeups};
 
 /// Which limit a message is held to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
     Ordinary,
     Control,
-}
-
-/// What a sender waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Interest {
-    Room = 0,
-    /// The budget's list wakes this sender; it is on the mailbox's only to hear of closing.
-    Bytes = 1,
 }
 
 /// The capacity is in each variant so that it shares a word with the tag.
@@ -49,44 +26,18 @@ pub(super) enum Queue<T> {
         capacity: u32,
         message: Inline<T>,
     },
-    /// Anything more. It is freed as soon as it holds neither messages nor waiters.
+    /// Anything more. It turns `Empty` as soon as it holds neither messages nor waiters.
     Many {
         capacity: u32,
-        backlog: Box<Backlog<T>>,
+        backlog: Backlog<T>,
     },
     Closed,
 }
 
 pub(super) struct Backlog<T> {
-    /// Kept apart from the rest, so that a lone message takes one allocation.
-    oldest: Option<Entry<T>>,
-    rest: VecDeque<Entry<T>>,
-    /// Messages that a drain has borrowed. They keep their room, as it may give them back.
-    lent: usize,
-    flag: Events,
-    waiters: Waiters,
-}
-
-impl<T> Backlog<T> {
-    fn len(&self) -> usize {
-        usize::from(self.oldest.is_some()) + self.rest.len() + self.lent
-    }
-
-    #[inline(always)]
-    fn push(&mut self, entry: Entry<T>) {
-        if self.oldest.is_none() && self.rest.is_empty() {
-            self.oldest = Some(entry);
-        } else {
-            self.rest.push_back(entry);
-        }
-    }
-
-    fn next_to_wake(&mut self, capacity: u32) -> Option<Waker> {
-        if self.waiters.is_empty() || self.len() >= capacity as usize {
-            return None;
-        }
-        self.waiters.take_next(Interest::Room as usize)
-    }
+    pub(super) chain: Chain<T>,
+    /// The senders that wait. It is told of every change in the room that is free.
+    pub(super) line: Option<Line>,
 }
 
 impl<T> Queue<T> {
@@ -101,154 +52,134 @@ impl<T> Queue<T> {
         match self {
             Self::Empty { .. } | Self::Closed => 0,
             Self::One { .. } => 1,
-            Self::Many { backlog, .. } => backlog.len(),
+            Self::Many { backlog, .. } => backlog.chain.len() as usize,
         }
     }
 
-    /// Whether one more message of this class may be pushed.
-    #[inline]
-    pub(super) fn check_room(&self, class: Class) -> Result<(), SendErrorKind> {
+    /// Whether an ordinary message has room, and nobody waits for it.
+    #[inline(always)]
+    pub(super) fn is_clear(&self) -> bool {
+        match self {
+            Self::Empty { capacity } => *capacity > 0,
+            Self::One { capacity, .. } => *capacity > 1,
+            Self::Many { capacity, backlog } => {
+                backlog.chain.len() < *capacity && backlog.line.is_none()
+            }
+            Self::Closed => false,
+        }
+    }
+
+    /// How many more messages of this class there is room for.
+    pub(super) fn room(&self, class: Class) -> Result<usize, SendErrorKind> {
         let (Self::Empty { capacity } | Self::One { capacity, .. } | Self::Many { capacity, .. }) =
             *self
         else {
             return Err(SendErrorKind::Gone);
         };
         let limit = match class {
-            Class::Ordinary => capacity as usize,
-            Class::Control => (capacity as usize).saturating_add(CONTROL_HEADROOM),
+            Class::Ordinary if capacity == 0 => return Err(SendErrorKind::TooLarge),
+            Class::Ordinary => capacity,
+            Class::Control => capacity.saturating_add(CONTROL_HEADROOM as u32),
         };
-        match limit {
-            0 => Err(SendErrorKind::TooLarge),
-            _ if self.len() >= limit => Err(SendErrorKind::Full),
-            _ => Ok(()),
-        }
+        Ok((limit as usize).saturating_sub(self.len()))
     }
 
-    /// Adds a message that `check_room` has allowed.
+    /// Adds a message to an open mailbox.
     #[inline(always)]
-    pub(super) fn push(&mut self, mut entry: Entry<T>, flag: Events) {
-        if let (&Self::Empty { capacity }, None) = (&*self, &entry.charge) {
-            match Inline::new(entry.message) {
-                Ok(message) => return *self = Self::One { capacity, message },
-                Err(message) => entry.message = message,
+    pub(super) fn push(&mut self, mut entry: Entry<T>, has_budget: bool) {
+        match self {
+            Self::Many { backlog, .. } => return backlog.chain.push(entry, has_budget),
+            &mut Self::Empty { capacity } if entry.charge.is_none() => {
+                match Inline::new(entry.message) {
+                    // An empty queue has nothing to drop.
+                    Ok(message) => {
+                        return mem::forget(mem::replace(self, Self::One { capacity, message }));
+                    }
+                    Err(message) => entry.message = message,
+                }
             }
+            _ => {}
         }
-        self.backlog(flag).push(entry);
+        self.backlog(has_budget).chain.push(entry, has_budget);
     }
 
-    /// Takes the oldest message. If `loan` is given, all the others move into it, until `give_back`.
-    #[inline]
-    pub(super) fn pop(&mut self, loan: Option<&mut VecDeque<Entry<T>>>) -> Option<Popped<T>> {
-        if let Some(entry) = self.take_inline() {
-            return Some(Popped {
-                entry,
-                to_wake: None,
-            });
-        }
-        self.edit_backlog(|backlog, capacity| {
-            let entry = backlog.oldest.take().or_else(|| backlog.rest.pop_front())?;
-            if let Some(loan) = loan {
-                backlog.lent = backlog.rest.len();
-                mem::swap(loan, &mut backlog.rest);
-            }
-            Some(Popped {
-                entry,
-                to_wake: backlog.next_to_wake(capacity),
-            })
-        })
+    /// Puts messages in front of those that an open mailbox holds, whatever its capacity.
+    pub(super) fn prepend(&mut self, entries: Vec<Entry<T>>) {
+        let later = self.take_all();
+        let chain = &mut self.backlog(true).chain;
+        (entries.into_iter().chain(later)).for_each(|entry| chain.push(entry, true));
     }
 
-    /// Ends a loan, putting what is left of it in front. Returns the flag if anything was left.
-    pub(super) fn give_back(&mut self, loan: &mut VecDeque<Entry<T>>) -> (Events, Vec<Waker>) {
-        let ended = self.edit_backlog(|backlog, capacity| {
-            backlog.lent = 0;
-            let mut unfinished = Events::empty();
-            if !loan.is_empty() {
-                loan.extend(backlog.oldest.take());
-                loan.append(&mut backlog.rest);
-                mem::swap(loan, &mut backlog.rest);
-                unfinished = backlog.flag;
-            }
-            let free = (capacity as usize).saturating_sub(backlog.len());
-            let to_wake = std::iter::from_fn(|| backlog.next_to_wake(capacity));
-            Some((unfinished, to_wake.take(free).collect()))
-        });
-        ended.unwrap_or_default()
-    }
-
-    /// Puts a sender on the list of an open mailbox.
-    pub(super) fn wait(&mut self, interest: Interest, ticket: Ticket, waker: Waker, flag: Events) {
-        self.backlog(flag)
-            .waiters
-            .insert(interest as usize, ticket, waker);
-    }
-
-    /// Takes a sender off the list. `None` means that it has been woken.
-    pub(super) fn withdraw(&mut self, interest: Interest, ticket: Ticket) -> Option<Waker> {
-        self.edit_backlog(|backlog, _| backlog.waiters.remove(interest as usize, ticket))
-    }
-
-    /// The sender to wake, if there is room and one waits for it.
-    pub(super) fn next_to_wake(&mut self) -> Option<Waker> {
-        self.edit_backlog(Backlog::next_to_wake)
-    }
-
-    /// Refuses all later sends. Returns whom to wake and what to drop after unlocking.
-    pub(super) fn close(&mut self) -> (Option<Waiters>, Self) {
-        let waiters = self.edit_backlog(|backlog, _| Some(mem::take(&mut backlog.waiters)));
-        (waiters, mem::replace(self, Self::Closed))
-    }
-
-    #[inline]
-    fn take_inline(&mut self) -> Option<Entry<T>> {
+    /// Takes the message if it is the only thing here.
+    #[inline(always)]
+    pub(super) fn take_lone(&mut self) -> Option<T> {
         let Self::One { capacity, .. } = *self else {
             return None;
         };
-        let Self::One { message, .. } = mem::replace(self, Self::Empty { capacity }) else {
-            return None;
+        match mem::replace(self, Self::Empty { capacity }) {
+            Self::One { message, .. } => Some(message.into_inner()),
+            _ => None,
+        }
+    }
+
+    /// Takes the oldest message. `settle` follows.
+    pub(super) fn pop(&mut self) -> Option<Entry<T>> {
+        match self {
+            Self::Many { backlog, .. } => backlog.chain.pop(),
+            _ => self.take_lone().map(Entry::uncharged),
+        }
+    }
+
+    pub(super) fn take_all(&mut self) -> Vec<Entry<T>> {
+        std::iter::from_fn(|| self.pop()).collect()
+    }
+
+    pub(super) fn line(&self) -> Option<&Line> {
+        match self {
+            Self::Many { backlog, .. } => backlog.line.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Tells those who wait how much room there is, and frees whatever is no longer needed.
+    #[inline]
+    pub(super) fn settle(&mut self, wakeups: &mut Wakeups) {
+        let &mut Self::Many {
+            capacity,
+            ref mut backlog,
+        } = self
+        else {
+            return;
         };
-        Some(Entry {
-            charge: None,
-            message: message.into_inner(),
-        })
+        let len = backlog.chain.len();
+        let room = capacity.saturating_sub(len) as usize;
+        backlog.line.take_if(|line| !line.offer(room, wakeups));
+        if len == 0 && backlog.line.is_none() {
+            *self = Self::Empty { capacity };
+        }
+    }
+
+    /// Refuses all later sends. Returns what it held, to be dropped after unlocking.
+    pub(super) fn close(&mut self, wakeups: &mut Wakeups) -> Self {
+        if let Some(line) = self.line() {
+            line.lock().dismiss_all(wakeups);
+        }
+        mem::replace(self, Self::Closed)
     }
 
     /// The backlog of an open mailbox, made if need be.
-    #[inline]
-    fn backlog(&mut self, flag: Events) -> &mut Backlog<T> {
+    pub(super) fn backlog(&mut self, has_budget: bool) -> &mut Backlog<T> {
         if let Self::Empty { capacity } | Self::One { capacity, .. } = *self {
-            let backlog = Box::new(Backlog {
-                oldest: self.take_inline(),
-                rest: VecDeque::new(),
-                lent: 0,
-                flag,
-                waiters: Waiters::default(),
-            });
+            let mut chain = Chain::new();
+            if let Some(message) = self.take_lone() {
+                chain.push(Entry::uncharged(message), has_budget);
+            }
+            let backlog = Backlog { chain, line: None };
             *self = Self::Many { capacity, backlog };
         }
         match self {
             Self::Many { backlog, .. } => backlog,
-            _ => unreachable!("`check_room` refuses for a closed mailbox"),
+            _ => unreachable!("`room` refuses for a closed mailbox"),
         }
-    }
-
-    /// Changes the backlog, if there is one, and frees it if that leaves it empty.
-    #[inline]
-    fn edit_backlog<R>(
-        &mut self,
-        edit: impl FnOnce(&mut Backlog<T>, u32) -> Option<R>,
-    ) -> Option<R> {
-        let Self::Many {
-            capacity,
-            ref mut backlog,
-        } = *self
-        else {
-            return None;
-        };
-        let result = edit(backlog, capacity);
-        if backlog.len() == 0 && backlog.waiters.is_empty() {
-            *self = Self::Empty { capacity };
-        }
-        result
     }
 }

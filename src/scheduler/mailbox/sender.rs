@@ -3,15 +3,19 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::budget::{ByteBudget, Charge};
+use super::chain::Entry;
 use super::error::{SendError, SendErrorKind};
-use super::queue::{Class, Entry, Queue};
-use super::waiting_send::{Enlistment, WaitingSend};
-use crate::scheduler::ready::Post;
-use crate::scheduler::{Events, Handle, ProcessorId};
-use crate::sync::{Arc, Mutex};
+use super::line::Wakeups;
+use super::lock::Lock;
+use super::queue::{Class, Queue};
+use super::target::Target;
+use super::waiter::{Waiter, WaitingSend, WakingSender};
+use crate::scheduler::ProcessorId;
+use crate::sync::Arc;
 use crate::wait::block_on;
 
 /// Puts messages into a mailbox and schedules its processor. Clone it for more senders.
@@ -22,12 +26,11 @@ use crate::wait::block_on;
 /// | [`send`](Self::send) | Blocks the thread |
 /// | [`send_timeout`](Self::send_timeout) | Blocks the thread for a while |
 /// | [`send_async`](Self::send_async) | Waits as a future, on any runtime |
+/// | [`with_waker`](Self::with_waker) | Fails at once, and wakes the caller when there is room |
 /// | [`send_control`](Self::send_control) | Passes the limits |
 pub struct Sender<T> {
-    pub(super) queue: Arc<Mutex<Queue<T>>>,
-    pub(super) handle: Handle,
-    pub(super) id: ProcessorId,
-    pub(super) flag: Events,
+    pub(super) queue: Arc<Lock<Queue<T>>>,
+    pub(super) target: Target,
     pub(super) budget: Option<ByteBudget>,
     pub(super) size_of: fn(&T) -> usize,
 }
@@ -42,9 +45,10 @@ impl<T> Sender<T> {
     /// [`Gone`](SendErrorKind::Gone) or [`ShuttingDown`](SendErrorKind::ShuttingDown) if no run will see
     /// the message. [`ForeignId`](SendErrorKind::ForeignId) or
     /// [`InvalidFlag`](SendErrorKind::InvalidFlag) if the mailbox was built wrongly.
+    #[inline]
     pub fn try_send(&self, message: T) -> Result<(), SendError<T>> {
         let bytes = self.measure(&message);
-        self.counted(self.offer(message, bytes, Class::Ordinary, None))
+        self.counted(self.try_once(message, bytes))
     }
 
     /// Sends, blocking until there is room.
@@ -53,6 +57,7 @@ impl<T> Sender<T> {
     ///
     /// Those of [`try_send`](Self::try_send), except that with no room it waits. Inside a run or in step
     /// mode it can't, and returns [`WouldDeadlock`](SendErrorKind::WouldDeadlock).
+    #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         self.counted(self.send_blocking(message, None))
     }
@@ -69,17 +74,17 @@ impl<T> Sender<T> {
     /// Sends, waiting as a future until there is room.
     ///
     /// Dropping the future before it completes drops the message unsent, and passes any room that it
-    /// was woken for to the next sender.
+    /// was woken for to the next sender. So does leaving it unpolled for some milliseconds.
     ///
     /// # Errors
     ///
     /// Those of [`try_send`](Self::try_send), except that with no room it waits.
     pub async fn send_async(&self, message: T) -> Result<(), SendError<T>> {
         let bytes = self.measure(&message);
-        let result = match self.offer(message, bytes, Class::Ordinary, None) {
+        let result = match self.try_once(message, bytes) {
             Err(refused) if refused.kind.is_transient() => {
                 let mut send = WaitingSend::new(self, refused.message, bytes);
-                poll_fn(|cx| send.poll(cx)).await
+                poll_fn(|cx| send.poll(cx.waker())).await
             }
             result => result,
         };
@@ -98,10 +103,17 @@ impl<T> Sender<T> {
         self.counted(self.offer(message, 0, Class::Control, None))
     }
 
+    /// Turns this into a sender for use in a run. Give it
+    /// [`Handle::waker`](crate::Handle::waker) for the processor that sends.
+    #[must_use]
+    pub fn with_waker(self, waker: Waker) -> WakingSender<T> {
+        WakingSender::new(self, waker)
+    }
+
     /// The processor that this mailbox schedules.
     #[must_use]
     pub fn id(&self) -> ProcessorId {
-        self.id
+        self.target.id
     }
 
     /// How many messages take up room now.
@@ -116,28 +128,40 @@ impl<T> Sender<T> {
         self.len() == 0
     }
 
-    fn measure(&self, message: &T) -> usize {
+    #[inline(always)]
+    pub(super) fn measure(&self, message: &T) -> usize {
         self.budget.as_ref().map_or(0, |_| (self.size_of)(message))
     }
 
-    fn counted(&self, result: Result<(), SendError<T>>) -> Result<(), SendError<T>> {
-        result.inspect_err(|_| self.handle.count_mailbox_refusal())
+    #[inline(always)]
+    pub(super) fn counted(&self, result: Result<(), SendError<T>>) -> Result<(), SendError<T>> {
+        result.inspect_err(|_| self.target.count_refusal())
     }
 
+    #[inline(always)]
     fn send_blocking(&self, message: T, timeout: Option<Duration>) -> Result<(), SendError<T>> {
         let bytes = self.measure(&message);
-        let message = match self.offer(message, bytes, Class::Ordinary, None) {
-            Err(refused) if refused.kind.is_transient() => refused.message,
-            result => return result,
-        };
-        if !self.handle.can_block() {
-            return Err(SendError {
-                kind: SendErrorKind::WouldDeadlock,
-                message,
-            });
+        match self.try_once(message, bytes) {
+            Err(refused) if refused.kind.is_transient() => {
+                self.block(refused.message, bytes, timeout)
+            }
+            result => result,
+        }
+    }
+
+    #[cold]
+    fn block(
+        &self,
+        message: T,
+        bytes: usize,
+        timeout: Option<Duration>,
+    ) -> Result<(), SendError<T>> {
+        if !self.target.handle.can_block() {
+            let kind = SendErrorKind::WouldDeadlock;
+            return Err(SendError { kind, message });
         }
         let mut send = WaitingSend::new(self, message, bytes);
-        let result = block_on(pin!(poll_fn(|cx| send.poll(cx))), timeout);
+        let result = block_on(pin!(poll_fn(|cx| send.poll(cx.waker()))), timeout);
         result.unwrap_or_else(|| {
             Err(SendError {
                 kind: SendErrorKind::TimedOut,
@@ -146,46 +170,60 @@ impl<T> Sender<T> {
         })
     }
 
-    /// Makes one attempt. If waiting could help, `enlistment` is put on the lists in the same step.
+    /// `offer` for an ordinary message, with the common case in line: no budget, and room to spare.
     #[inline(always)]
+    pub(super) fn try_once(&self, message: T, bytes: usize) -> Result<(), SendError<T>> {
+        if self.budget.is_none() {
+            let mut queue = self.queue.lock();
+            if queue.is_clear()
+                && let Ok(enqueue) = self.target.raise(queue.len() > 0)
+            {
+                queue.push(Entry::uncharged(message), false);
+                drop(queue);
+                enqueue();
+                return Ok(());
+            }
+        }
+        self.offer(message, bytes, Class::Ordinary, None)
+    }
+
+    /// Makes one attempt. If waiting could help, `waiter` is put in line in the same step.
+    #[inline(never)]
     pub(super) fn offer(
         &self,
         message: T,
         bytes: usize,
         class: Class,
-        enlistment: Option<&mut Enlistment>,
+        waiter: Option<&Waiter>,
     ) -> Result<(), SendError<T>> {
-        let ready = &self.handle.shared().ready;
-        // Declared before the guard, so that a refused message's charge is dropped after it.
-        let charge;
+        // Declared before the guard, so that they are dropped after it.
+        let (mut wakeups, mut charge) = (Wakeups::default(), None);
         let mut queue = self.queue.lock();
-        charge = match self.admit(&mut queue, bytes, class, enlistment) {
-            Ok(charge) => charge,
+        let raised = (self.admit(&mut queue, bytes, class, waiter, &mut wakeups))
+            // A stopped processor's mailbox is not merely full.
+            .map_err(|kind| self.target.check().err().unwrap_or(kind))
+            .and_then(|admitted| {
+                charge = admitted;
+                self.target.raise(queue.len() > 0)
+            });
+        match raised {
+            Ok(enqueue) => {
+                queue.push(Entry { charge, message }, self.budget.is_some());
+                if let Some(line) = queue.line() {
+                    line.lock().taken(1);
+                    queue.settle(&mut wakeups);
+                }
+                drop(queue);
+                enqueue();
+                Ok(())
+            }
             Err(kind) => {
-                // A stopped processor's mailbox is not merely full.
-                let kind = ready
-                    .check(self.id)
-                    .map_or_else(SendErrorKind::from_scheduler, |()| kind);
-                return Err(SendError { kind, message });
+                if waiter.is_some() {
+                    queue.settle(&mut wakeups);
+                }
+                Err(SendError { kind, message })
             }
-        };
-        // The post comes first and under the lock. If it succeeds, the run that it promises can't
-        // look at the queue before the push; if it fails, the message never went in. See the
-        // `send_races_with_stop` model.
-        let claimed = match ready.claim(self.id, Post::events(self.flag)) {
-            Ok(claimed) => claimed,
-            Err(error) => {
-                let kind = SendErrorKind::from_scheduler(error);
-                return Err(SendError { kind, message });
-            }
-        };
-        queue.push(Entry { charge, message }, self.flag);
-        // Unlocked first, or the worker that this wakes would run into the lock.
-        drop(queue);
-        if let Some((turn, priority)) = claimed {
-            ready.enqueue_and_wake(turn, priority);
         }
-        Ok(())
     }
 
     /// Checks both limits, and charges the budget if the message is within them.
@@ -195,31 +233,42 @@ impl<T> Sender<T> {
         queue: &mut Queue<T>,
         bytes: usize,
         class: Class,
-        enlistment: Option<&mut Enlistment>,
+        waiter: Option<&Waiter>,
+        wakeups: &mut Wakeups,
     ) -> Result<Option<Charge>, SendErrorKind> {
-        if self.flag.is_empty() || self.flag.contains(Events::STOPPED) {
-            return Err(SendErrorKind::InvalidFlag);
-        }
+        let room = queue.room(class)?;
+        let has_room = match queue.line().filter(|_| class == Class::Ordinary) {
+            Some(line) => line.lock().allows(1, room, waiter.map(|it| it.bell.ticket)),
+            None => room > 0,
+        };
         let budget = self.budget.as_ref().filter(|_| class == Class::Ordinary);
-        let too_large = budget.is_some_and(|budget| bytes > budget.limit());
-        match queue.check_room(class) {
-            Ok(()) | Err(SendErrorKind::Full) if too_large => return Err(SendErrorKind::TooLarge),
-            Ok(()) => {}
-            Err(kind) => {
-                if let (SendErrorKind::Full, Some(enlistment)) = (kind, enlistment) {
-                    enlistment.wait_for_room(queue);
+        match budget.filter(|_| has_room) {
+            None if has_room => return Ok(None),
+            Some(budget) => {
+                if let Some(charge) = budget.charge(bytes, waiter, wakeups) {
+                    return Ok(Some(charge));
                 }
-                return Err(kind);
+            }
+            None => {}
+        }
+        // Asked after the charge, as a new reserve wakes only those who are in line by then.
+        if budget.is_some_and(|budget| !budget.can_hold(bytes)) {
+            return Err(SendErrorKind::TooLarge);
+        }
+        if let Some(waiter) = waiter {
+            let backlog = queue.backlog(self.budget.is_some());
+            let mut waiting = backlog.line.get_or_insert_default().lock();
+            if has_room {
+                waiting.watch(&waiter.bell);
+            } else {
+                waiting.join(&waiter.bell, 1, waiter.setbacks);
             }
         }
-        let Some(budget) = budget else {
-            return Ok(None);
-        };
-        let charge = match enlistment {
-            None => budget.try_charge(bytes),
-            Some(enlistment) => enlistment.charge_or_wait(queue, budget, bytes),
-        };
-        charge.map(Some).ok_or(SendErrorKind::OverBudget)
+        Err(if has_room {
+            SendErrorKind::OverBudget
+        } else {
+            SendErrorKind::Full
+        })
     }
 }
 
@@ -227,9 +276,7 @@ impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
         Self {
             queue: Arc::clone(&self.queue),
-            handle: self.handle.clone(),
-            id: self.id,
-            flag: self.flag,
+            target: self.target.clone(),
             budget: self.budget.clone(),
             size_of: self.size_of,
         }
@@ -239,7 +286,7 @@ impl<T> Clone for Sender<T> {
 impl<T> fmt::Debug for Sender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sender")
-            .field("id", &self.id)
+            .field("id", &self.id())
             .field("len", &self.len())
             .finish_non_exhaustive()
     }

@@ -1,0 +1,134 @@
+//! A mailbox's lock.
+//!
+//! It is held for a few instructions, once or twice for each message, so what counts is its cost
+//! when nobody else wants it: one atomic operation, where a mutex that tracks sleepers takes two. A thread
+//! that finds it held spins, then yields, and then looks between naps, so a holder that has lost its
+//! CPU gets it back whatever the threads' priorities.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use crate::scheduler::Events;
+use crate::sync::{AtomicBool, Ordering, UnsafeCell};
+
+#[cfg(not(turnwheel_loom))]
+pub(super) use SpinLock as Lock;
+#[cfg(turnwheel_loom)]
+pub(super) use modelled::Lock;
+
+pub(crate) struct SpinLock<T> {
+    is_held: AtomicBool,
+    /// The mailbox's flag. It fills what would be padding, which keeps a mailbox to one cache line.
+    pub(super) flag: Events,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: only the holder of the lock reaches the value, so it moves between threads and is never shared.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+// As for a mutex. No code of the user's runs under this lock, so none sees a change half made.
+impl<T> std::panic::UnwindSafe for SpinLock<T> {}
+impl<T> std::panic::RefUnwindSafe for SpinLock<T> {}
+
+impl<T> SpinLock<T> {
+    pub(crate) fn new(flag: Events, value: T) -> Self {
+        Self {
+            is_held: AtomicBool::new(false),
+            flag,
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, T> {
+        let mut attempts = 0;
+        // Acquire pairs with the Release in `drop`: it brings the last holder's writes.
+        while (self
+            .is_held
+            .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed))
+        .is_err()
+        {
+            attempts = wait_until_free(&self.is_held, attempts);
+        }
+        Guard(self, PhantomData)
+    }
+}
+
+#[cold]
+fn wait_until_free(is_held: &AtomicBool, mut attempts: u32) -> u32 {
+    loop {
+        pause(attempts);
+        attempts = attempts.saturating_add(1);
+        if !is_held.load(Ordering::Relaxed) {
+            return attempts;
+        }
+    }
+}
+
+#[cfg(not(turnwheel_loom))]
+fn pause(attempts: u32) {
+    match attempts {
+        // Each look takes the cache line from the holder, so they grow rarer.
+        0..8 => (0..2 << attempts.min(5)).for_each(|_| std::hint::spin_loop()),
+        8..16 => std::thread::yield_now(),
+        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+    }
+}
+
+#[cfg(turnwheel_loom)]
+fn pause(_attempts: u32) {
+    loom::thread::yield_now();
+}
+
+pub(crate) struct Guard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock, and the reference borrows the guard.
+        self.0.value.with_mut(|value| unsafe { &*value })
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock, and the reference borrows the guard uniquely.
+        self.0.value.with_mut(|value| unsafe { &mut *value })
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.is_held.store(false, Ordering::Release);
+    }
+}
+
+/// loom never finishes with two threads that spin at once. So `the_lock_excludes_and_publishes`
+/// checks the shipped lock, and the models of what is built on it use one that blocks.
+#[cfg(turnwheel_loom)]
+mod modelled {
+    use crate::scheduler::Events;
+    use crate::sync::{Mutex, MutexGuard};
+
+    pub(crate) struct Lock<T> {
+        pub(crate) flag: Events,
+        value: Mutex<T>,
+    }
+
+    impl<T> Lock<T> {
+        pub(crate) fn new(flag: Events, value: T) -> Self {
+            let value = Mutex::new(value);
+            Self { flag, value }
+        }
+
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.value.lock()
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! All that mailboxes ask of the scheduler.
+
+use std::time::Duration;
+
+use super::error::SendErrorKind;
+use crate::scheduler::ready::Post;
+use crate::scheduler::{Context, Events, Handle, ProcessorId};
+
+/// The processor and the flag that a mailbox raises.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub(super) handle: Handle,
+    pub(super) id: ProcessorId,
+    pub(super) flag: Events,
+}
+
+impl Target {
+    pub(super) fn has_valid_flag(&self) -> bool {
+        !self.flag.is_empty() && !self.flag.contains(Events::STOPPED)
+    }
+
+    pub(super) fn check(&self) -> Result<(), SendErrorKind> {
+        if !self.has_valid_flag() {
+            return Err(SendErrorKind::InvalidFlag);
+        }
+        (self.handle.check(self.id)).map_err(SendErrorKind::from_scheduler)
+    }
+
+    /// Raises the flag. Returns the rest of the job, which is to be called after unlocking, or the
+    /// worker that it wakes would run into the lock.
+    ///
+    /// Call it under the mailbox's lock, and push afterwards. If it succeeds, the run that it promises
+    /// can't look at the queue before the push; if it fails, the message never went in. See the
+    /// `send_races_with_stop` model.
+    #[inline(always)]
+    pub(super) fn raise(&self, _has_messages: bool) -> Result<impl FnOnce(), SendErrorKind> {
+        let ready = &self.handle.shared().ready;
+        let claimed = (ready.claim(self.id, Post::events(self.flag)))
+            .map_err(SendErrorKind::from_scheduler)?;
+        Ok(move || {
+            if let Some((turn, priority)) = claimed {
+                ready.enqueue_and_wake(turn, priority);
+            }
+        })
+    }
+
+    #[cold]
+    pub(super) fn count_refusal(&self) {
+        self.handle.count_mailbox_refusal();
+    }
+}
+
+/// Calls `action` with true after `delay`, or with false as soon as it is clear that it can't.
+pub(super) fn call_after(
+    handle: &Handle,
+    delay: Duration,
+    action: impl FnOnce(bool) + Send + 'static,
+) {
+    struct Pending<F: FnOnce(bool)>(Option<F>);
+    impl<F: FnOnce(bool)> Pending<F> {
+        fn call(&mut self, is_on_time: bool) {
+            if let Some(action) = self.0.take() {
+                action(is_on_time);
+            }
+        }
+    }
+    impl<F: FnOnce(bool)> Drop for Pending<F> {
+        fn drop(&mut self) {
+            self.call(false);
+        }
+    }
+    let mut pending = Pending(Some(action));
+    let alarm = move |events: Events, _: &mut Context<'_>| {
+        if events.contains(Events::STOPPED) {
+            pending.call(events.contains(Events::REQUEST));
+        }
+        Events::empty()
+    };
+    if let Ok(id) = handle.register(alarm)
+        && (handle.schedule_after(id, Events::REQUEST | Events::STOPPED, delay)).is_err()
+    {
+        let _ = handle.stop(id);
+    }
+}
