@@ -3,6 +3,8 @@
 //! Every signature and trait implementation must still be there, unchanged but for the names of
 //! parameters. And nothing may be added to what a user has to spell out in full.
 
+mod spelling;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
@@ -17,7 +19,11 @@ struct Api {
 
 impl Api {
     fn read(path: &str) -> Result<Self, Box<dyn Error>> {
-        let docs: Crate = serde_json::from_slice(&std::fs::read(path)?)?;
+        let mut json: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
+        spelling::normalise(&mut json);
+        let path = format!("{path}.normal");
+        std::fs::write(&path, json.to_string())?;
+        let docs: Crate = serde_json::from_value(json)?;
         let items = public_api::Builder::from_rustdoc_json(path)
             .omit_blanket_impls(true)
             .build()?;
