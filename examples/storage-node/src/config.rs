@@ -1,9 +1,13 @@
 //! What a node is told when it starts.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
+use turnwheel::Pinning;
+
+use crate::ranges::RangeId;
 
 /// The options of `turnwheel-node serve`.
 #[derive(Clone, Debug, clap::Args)]
@@ -26,6 +30,44 @@ pub struct Config {
     /// Scheduler workers [default: one for each CPU]
     #[arg(long)]
     pub workers: Option<usize>,
+    /// Which CPUs the workers run on: auto, off, or a list such as 0,2
+    #[arg(long, value_name = "CPUS", default_value = "auto", value_parser = parse_pinning)]
+    pub pinning: Pinning,
+    /// No flag sets these.
+    #[arg(skip)]
+    pub limits: Limits,
+}
+
+fn parse_pinning(text: &str) -> Result<Pinning, &'static str> {
+    let cpus = || text.split(',').map(|cpu| cpu.trim().parse().ok());
+    match &*text.to_ascii_lowercase() {
+        "auto" => Ok(Pinning::Auto),
+        "off" => Ok(Pinning::Off),
+        _ => Option::from_iter(cpus())
+            .map(Pinning::Cores)
+            .ok_or("use auto, off, or CPU numbers such as 0,2"),
+    }
+}
+
+/// What the HTTP server grants its clients.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Open at one time.
+    pub connections: usize,
+    /// For sending a request's body.
+    pub body_time: Duration,
+    /// A client that takes nothing of an answer for this long is cut off.
+    pub unread_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            body_time: Duration::from_secs(10),
+            unread_time: Duration::from_secs(30),
+        }
+    }
 }
 
 impl Config {
@@ -62,4 +104,19 @@ pub(crate) struct Identity {
     pub id: u64,
     pub nodes: u64,
     pub ranges: u32,
+}
+
+impl Identity {
+    pub fn quorum(self) -> usize {
+        self.nodes as usize / 2 + 1
+    }
+
+    pub fn others(self) -> impl Iterator<Item = u64> {
+        (1..=self.nodes).filter(move |&node| node != self.id)
+    }
+
+    /// Whether the range is in this node's even share of the leaders.
+    pub fn should_lead(self, range: RangeId) -> bool {
+        u64::from(range) % self.nodes + 1 == self.id
+    }
 }

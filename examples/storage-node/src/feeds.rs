@@ -2,117 +2,215 @@
 //!
 //! Every replica serves feeds, leader or not: all apply the same writes at the same timestamps.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use turnwheel::feed::{EventStream, Source, StreamRequest};
+use turnwheel::feed::{self, Client, EventStream, Source, StreamRequest};
 use turnwheel::kv::{
-    Clock, HostError, NoTransactions, Op, RangeDeletion, Snapshot, Span, SystemClock, Timestamp,
-    Value, Version,
+    Clock, HostError, NoTransactions, Op, RangeDeletion, Snapshot, Span, Timestamp, Value, Version,
 };
 use turnwheel::rangefeed::{CatchUpPermit, Error, Hub, Rangefeed, Registration, Subscription};
+use turnwheel::{Events, Handle, ProcessorId};
 
-use crate::host::Host;
+use crate::clock::NodeClock;
 use crate::ranges::{RangeId, Ranges};
-use crate::storage::Store;
+use crate::storage::{Applied, DiskWrite, Store};
+
+pub(crate) const MAX_FEEDS: usize = 256;
+/// The ranges that one feed catches up on at a time. There are permits for every feed's, so that
+/// feeds that nobody reads hold up no other.
+const CATCH_UP_STREAMS: usize = 4;
 
 #[derive(Clone)]
-pub(crate) struct Feeds {
+pub(crate) struct Feeds(Arc<Shared>);
+
+struct Shared {
     hub: Hub,
     store: Store,
+    clock: NodeClock,
     ranges: Ranges,
     /// By range. Publishing and registering both hold the lock, so a subscriber gets each write
     /// either from catch-up or live.
-    states: Arc<[Mutex<FeedState>]>,
+    states: Vec<Mutex<FeedState>>,
+    /// By range: the timestamp of the last write that its replica applied. Runs set it, so it is
+    /// apart from `states`, under whose locks the store is read.
+    last_writes: Vec<Mutex<Timestamp>>,
+    /// By range. They own the jobs that register.
+    replicas: Vec<ProcessorId>,
+    /// The ranges that have a rangefeed. It is locked after a range's state.
+    watched: Mutex<BTreeSet<RangeId>>,
+    newest_wall: AtomicU64,
 }
 
 struct FeedState {
-    /// Everything up to here is in the store and was published, and nothing above it was.
+    /// How much of the log is in the store and was published.
+    applied: Applied,
+    /// No write will come at or below this. On an idle range it runs ahead of `applied.closed`.
     closed: Timestamp,
     rangefeed: Option<Box<Rangefeed>>,
 }
 
 impl Feeds {
-    /// `closed` is each range's timestamp as loaded from the store.
-    pub fn new(host: &Host, closed: impl Iterator<Item = Timestamp>) -> Result<Self, Error> {
+    /// `replicas` has each data range's processor, and its state as loaded from the store.
+    pub fn new(
+        scheduler: &Handle,
+        store: &Store,
+        clock: &NodeClock,
+        ranges: Ranges,
+        replicas: impl Iterator<Item = (ProcessorId, Applied)>,
+    ) -> Result<Self, Error> {
         let hub = Hub::builder()
             .pool_bytes(128 << 20)
-            .catch_up_scans(64)
-            .scan_page_bytes(128 << 10)
-            .build(&host.scheduler, SystemClock)?;
-        let idle = |closed| FeedState {
-            closed,
+            .catch_up_scans(MAX_FEEDS * CATCH_UP_STREAMS)
+            .scan_page_bytes(64 << 10)
+            .build(scheduler, clock.clone())?;
+        let (replicas, applied): (_, Vec<_>) = replicas.unzip();
+        let newest_wall = applied.iter().fold(0, |max, it| it.closed.wall.max(max));
+        let idle = |applied: Applied| FeedState {
+            applied,
+            closed: applied.closed,
             rangefeed: None,
         };
-        Ok(Self {
+        Ok(Self(Arc::new(Shared {
             hub,
-            store: host.store.clone(),
-            ranges: host.ranges,
-            states: closed.map(idle).map(Mutex::new).collect(),
-        })
+            store: store.clone(),
+            clock: clock.clone(),
+            ranges,
+            last_writes: applied.iter().map(|it| Mutex::new(it.closed)).collect(),
+            states: applied.into_iter().map(idle).map(Mutex::new).collect(),
+            replicas,
+            watched: Mutex::default(),
+            newest_wall: AtomicU64::new(newest_wall),
+        })))
     }
 
-    /// Called by the disk thread once `versions` can be read from the store.
-    pub fn publish(
-        &self,
-        range: RangeId,
-        versions: &[Version],
-        closed: Timestamp,
-    ) -> anyhow::Result<()> {
-        let mut state = self.states[range as usize].lock();
-        state.closed = closed;
-        // After an error the rangefeed is dropped. Its subscribers reopen and catch up.
-        let Some(mut rangefeed) = state.rangefeed.take() else {
+    /// Called by a replica before it answers a write, so that a feed opened after that omits it.
+    pub fn note_write(&self, range: RangeId, timestamp: Timestamp) {
+        if let Some(last) = self.0.last_writes.get(range as usize) {
+            *last.lock() = timestamp;
+        }
+    }
+
+    /// Called by the disk thread once `write` can be read from the store.
+    pub fn publish(&self, write: &DiskWrite) -> anyhow::Result<()> {
+        let Some((stored, state)) = write.state.zip(self.0.states.get(write.range as usize)) else {
             return Ok(());
         };
-        for Version {
-            key,
-            timestamp,
-            value,
-            ..
-        } in versions
-        {
-            let previous = if rangefeed.filter().needs_previous(key) {
-                self.store.value_before(key, *timestamp)?.into()
-            } else {
-                Value::Omitted
-            };
-            let op = Op::WriteValue {
-                key: key.clone(),
-                timestamp: *timestamp,
-                value: value.clone().into(),
-                previous,
-            };
-            if rangefeed.ingest([op]).is_err() {
-                return Ok(());
+        let mut state = state.lock();
+        state.applied = stored.applied;
+        self.0
+            .newest_wall
+            .fetch_max(stored.applied.closed.wall, Relaxed);
+        if let Some(rangefeed) = state.rangefeed.take_if(|_| write.ends_snapshot) {
+            rangefeed.stop(Error::SnapshotApplied);
+        }
+        if let Some(rangefeed) = &mut state.rangefeed {
+            for version in write.versions() {
+                let (key, timestamp) = (version.key.clone(), version.timestamp);
+                let previous = if rangefeed.filter().needs_previous(&key) {
+                    let previous = self.0.store.value_before(&key, timestamp)?;
+                    previous.map(|(value, _)| value).into()
+                } else {
+                    Value::Omitted
+                };
+                let op = Op::WriteValue {
+                    key,
+                    timestamp,
+                    value: version.value.clone().into(),
+                    previous,
+                };
+                // The rangefeed has ended. Its subscribers reopen and catch up.
+                if rangefeed.ingest([op]).is_err() {
+                    break;
+                }
             }
         }
-        if rangefeed.forward_closed(closed).is_ok() {
-            state.rangefeed = Some(rangefeed);
-        }
+        state.close(stored.applied.closed);
         Ok(())
     }
 
+    /// Closes the timestamp, if any, that `decide` finds for how far the range has got.
+    pub fn close(&self, range: RangeId, decide: impl FnOnce(Applied) -> Option<Timestamp>) {
+        let mut state = self.0.states[range as usize].lock();
+        if let Some(closed) = decide(state.applied) {
+            state.close(closed);
+        }
+    }
+
+    /// The store holds every version of the range that there will ever be up to this.
+    pub fn closed(&self, range: RangeId) -> Timestamp {
+        self.0.states[range as usize].lock().closed
+    }
+
+    /// The wall time of the latest write that any range has applied.
+    pub fn newest_wall(&self) -> u64 {
+        self.0.newest_wall.load(Relaxed)
+    }
+
+    /// From the first range that has a subscriber to the last.
+    pub fn watched_ranges(&self) -> Option<Range<RangeId>> {
+        let watched = self.0.watched.lock();
+        Some(*watched.first()?..watched.last()? + 1)
+    }
+
+    /// Sets up a feed of `span`, and the timestamp above which it omits nothing.
+    ///
+    /// Without `since`, each range begins at its last write, whose timestamp is closed. No clock
+    /// will do for "now": the next write may be stamped by a slower one.
+    pub fn client(&self, span: Span, since: Option<Timestamp>) -> (feed::Builder, Timestamp) {
+        let ranges = self.0.ranges.overlapping(&span);
+        let start_of = |range| since.unwrap_or_else(|| *self.0.last_writes[range as usize].lock());
+        let starts = Vec::from_iter(ranges.clone().map(start_of));
+        let complete_above = starts.iter().fold(Timestamp::ZERO, |max, &it| it.max(max));
+        let source = FeedSource {
+            shared: Arc::clone(&self.0),
+            first_range: ranges.start,
+            starts,
+        };
+        // To the client, zero would mean the clock's time.
+        let start = since.unwrap_or_default().max(Timestamp::ZERO.next());
+        let builder = Client::builder(source).span(span).start(start);
+        (builder.catch_up_streams(CATCH_UP_STREAMS), complete_above)
+    }
+}
+
+impl FeedState {
+    fn close(&mut self, closed: Timestamp) {
+        if closed > self.closed {
+            self.closed = closed;
+            if let Some(rangefeed) = &mut self.rangefeed {
+                // One that has ended is dropped when it reports its subscribers' departure.
+                let _ = rangefeed.forward_closed(closed);
+            }
+        }
+    }
+}
+
+impl Shared {
     fn register(
-        &self,
+        self: &Arc<Self>,
+        range: RangeId,
         request: StreamRequest,
         permit: CatchUpPermit,
     ) -> Result<Subscription, Error> {
-        let range = self.ranges.containing(request.span.start());
         let mut state = self.states[range as usize].lock();
         let closed = state.closed;
         let rangefeed = match state.rangefeed.take() {
             Some(rangefeed) if rangefeed.error().is_none() => rangefeed,
             _ => {
-                let states = Arc::downgrade(&self.states);
+                let shared = Arc::downgrade(self);
                 let builder = self.hub.range(self.ranges.span(range), closed);
-                let builder = builder.on_departure(move || tidy_up(&states, range));
+                let builder = builder.on_departure(move || tidy_up(&shared, range));
                 Box::new(builder.start(NoTransactions, NoTransactions)?)
             }
         };
+        self.watched.lock().insert(range);
         let history = History {
             store: self.store.clone(),
             up_to: closed,
@@ -127,36 +225,51 @@ impl Feeds {
 }
 
 /// Runs in the scheduler's blocking pool after subscribers have left.
-fn tidy_up(states: &Weak<[Mutex<FeedState>]>, range: RangeId) {
-    if let Some(states) = states.upgrade() {
-        states[range as usize]
-            .lock()
-            .rangefeed
-            .take_if(|rangefeed| {
-                rangefeed.narrow_filter();
-                rangefeed.registrations() == 0
-            });
+fn tidy_up(shared: &Weak<Shared>, range: RangeId) {
+    if let Some(shared) = shared.upgrade() {
+        let mut state = shared.states[range as usize].lock();
+        state.rangefeed.take_if(|rangefeed| {
+            rangefeed.narrow_filter();
+            rangefeed.registrations() == 0
+        });
+        if state.rangefeed.is_none() {
+            shared.watched.lock().remove(&range);
+        }
     }
 }
 
 /// This is what lets turnwheel's feed client join many ranges into one feed.
-impl Source for Feeds {
+struct FeedSource {
+    shared: Arc<Shared>,
+    first_range: RangeId,
+    /// No stream of a range starts below its entry here.
+    starts: Vec<Timestamp>,
+}
+
+impl Source for FeedSource {
     fn now(&self) -> Timestamp {
-        SystemClock.now()
+        self.shared.clock.now()
     }
 
     fn boundaries(&self, span: &Span) -> Result<Vec<Bytes>, Error> {
-        let ranges = self.ranges.overlapping(span);
-        Ok(ranges.map(|it| self.ranges.start(it).into()).collect())
+        let ranges = self.shared.ranges;
+        let overlapping = ranges.overlapping(span);
+        Ok(overlapping.map(|it| ranges.start(it).into()).collect())
     }
 
     fn open(&self, request: &StreamRequest) -> Result<EventStream, Error> {
-        let (feeds, request) = (self.clone(), request.clone());
+        let (shared, mut request) = (Arc::clone(&self.shared), request.clone());
+        let range = shared.ranges.containing(request.span.start());
+        request.start = self.starts[(range - self.first_range) as usize].max(request.start);
         let subscription = async move {
-            let permit = feeds.hub.catch_up_permit().await;
+            let permit = shared.hub.catch_up_permit().await;
+            let (lane, owner) = (
+                shared.hub.scheduler().clone(),
+                shared.replicas[range as usize],
+            );
             // The disk thread reads the store under the lock that this takes.
-            let registered = tokio::task::spawn_blocking(move || feeds.register(request, permit));
-            registered.await.unwrap_or(Err(Error::Unavailable))
+            let job = move |_: &_| shared.register(range, request, permit);
+            lane.spawn_blocking(owner, Events::empty(), job)?.await?
         };
         Ok(Box::pin(subscription.try_flatten_stream()))
     }

@@ -2,19 +2,20 @@
 //!
 //! `docs/storage-node.md` is its manual and has a map of the source. Start with `node.rs`.
 
+mod clock;
+mod cluster;
 mod config;
 mod feeds;
 mod host;
 mod http;
-mod liveness;
 pub mod load;
 mod metrics;
+mod net;
 mod node;
 mod ranges;
 mod replica;
 mod storage;
-mod transport;
 
-pub use config::Config;
+pub use config::{Config, Limits};
 pub use node::Node;
 pub use storage::FsyncHook;

@@ -3,9 +3,14 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
-use futures_util::future::Either;
+use futures_util::FutureExt;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 use turnwheel_node::{Config, Node, load};
 
 #[global_allocator]
@@ -53,8 +58,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
     };
     let measurement = match command {
         Command::Serve(config) => return serve(&config, stopped).await,
-        Command::Load(options) => Either::Left(load::measure_writes(options)),
-        Command::Idle(options) => Either::Right(load::measure_idle(options)),
+        Command::Load(options) => load::measure_writes(options).boxed_local(),
+        Command::Idle(options) => load::measure_idle(options).boxed_local(),
     };
     // Dropping a measurement kills its nodes and removes their directories.
     tokio::select! {
@@ -64,13 +69,19 @@ async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn serve(config: &Config, stopped: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let _log = start_log()?;
+    // The usual soft limit is below the node's own limit on connections.
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    let _ = setrlimit(Resource::Nofile, files);
+
+    let node = Node::start(config, None).await?;
     // A node must not go on without its disk thread or a connection's task.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
         std::process::abort();
     }));
-    let node = Node::start(config, None).await?;
     let (id, address) = (config.id, node.http_address());
     let _ = writeln!(
         std::io::stdout(),
@@ -79,4 +90,19 @@ async fn serve(config: &Config, stopped: impl Future<Output = ()>) -> anyhow::Re
     stopped.await;
     node.shutdown().await;
     Ok(())
+}
+
+/// Runs log too, and must not wait for a reader. So a thread writes the lines, and those that
+/// find its queue full are dropped.
+fn start_log() -> anyhow::Result<WorkerGuard> {
+    let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "warn,turnwheel_node=info".into());
+    let filter: Targets = filter.parse().context("RUST_LOG is invalid")?;
+    let queue = NonBlockingBuilder::default().buffered_lines_limit(16_384);
+    let (writer, guard) = queue.finish(std::io::stderr());
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
+    Ok(guard)
 }

@@ -21,7 +21,10 @@ pub(crate) struct Counters {
     pub requests_refused: AtomicUsize,
     pub led_ranges: AtomicUsize,
     pub awake_ranges: AtomicUsize,
+    pub lagging_ranges: AtomicUsize,
     pub unapplied_bytes: AtomicUsize,
+    pub log_entries: AtomicUsize,
+    pub snapshots: AtomicUsize,
 }
 
 /// Prometheus' text format, in which the names that end in `_total` are counters.
@@ -40,11 +43,11 @@ impl Page {
 }
 
 #[rustfmt::skip]
-pub(crate) fn render(host: &Host) -> String {
+pub(crate) fn render(host: &Host, feeds: usize) -> String {
     let mut page = Page::default();
     let mut count = |name, counter: &AtomicUsize, help| page.add(name, counter.load(Relaxed), help);
     let counters = &host.counters;
-    count("node_writes_applied_total", &counters.writes_applied, "Puts and deletes applied here.");
+    count("node_writes_applied_total", &counters.writes_applied, "Puts and deletes applied here, also from snapshots.");
     count("node_fsyncs_total", &counters.fsyncs, "Group commits.");
     count("node_heartbeat_replies_total", &counters.heartbeat_replies, "Received by data ranges.");
     count("node_elections_won_total", &counters.elections_won, "Times that a replica began to lead.");
@@ -52,8 +55,12 @@ pub(crate) fn render(host: &Host) -> String {
     count("node_requests_refused_total", &counters.requests_refused, "Requests answered with 503.");
     count("node_led_ranges", &counters.led_ranges, "Ranges led here, the liveness range included.");
     count("node_awake_ranges", &counters.awake_ranges, "Ranges that tick, the liveness range included.");
+    count("node_lagging_ranges", &counters.lagging_ranges, "Ranges that have yet to catch up.");
+    count("node_snapshots_total", &counters.snapshots, "Snapshots taken from other nodes.");
+    count("node_log_entries", &counters.log_entries, "Log entries on disk.");
     count("node_unapplied_bytes", &counters.unapplied_bytes, "Log entries held in memory.");
     page.add("node_disk_queue_bytes", host.disk.bytes(), "Writes that wait for the disk.");
+    page.add("node_feeds", feeds, "Open feeds.");
     page.add("node_ranges", host.ranges.count, "Data ranges.");
     page.add("node_live_nodes", host.liveness.count_alive(), "Nodes heard from lately.");
 

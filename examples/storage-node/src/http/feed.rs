@@ -21,7 +21,6 @@ use turnwheel::kv::{Span, Timestamp};
 use turnwheel::rangefeed::Event;
 
 use super::{App, Refusal, percent_decode};
-use crate::replica::PROPOSE_NOOP;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 /// The limits of one chunk of the response, after which other connections get their turn.
@@ -30,15 +29,14 @@ const CHUNK_ITEMS: usize = 256;
 
 struct Query {
     span: Span,
-    /// Zero means now.
-    since: Timestamp,
+    since: Option<Timestamp>,
     diff: bool,
 }
 
 fn parse_query(app: &App, query: &str) -> Result<Query, Refusal> {
     let ranges = app.host.ranges;
     let (mut start, mut end) = (Bytes::new(), Bytes::from(ranges.start(ranges.count)));
-    let (mut since, mut diff) = (Timestamp::ZERO, false);
+    let (mut since, mut diff) = (None, false);
     for parameter in query.split('&').filter(|it| !it.is_empty()) {
         let (name, text) = parameter.split_once('=').unwrap_or((parameter, ""));
         let value = percent_decode(name, &text.replace('+', " "))?;
@@ -48,8 +46,7 @@ fn parse_query(app: &App, query: &str) -> Result<Query, Refusal> {
             ("start", _) => start = value.clone(),
             ("end", _) => end = value.clone(),
             ("since", text) => match text.parse::<Timestamp>() {
-                // Here zero asks for all of history.
-                Ok(timestamp) => since = timestamp.max(Timestamp::ZERO.next()),
+                Ok(timestamp) => since = Some(timestamp),
                 Err(error) => return Err(invalid(&error.to_string())),
             },
             ("diff", text) => diff = text.parse().map_err(|_| invalid("use true or false"))?,
@@ -65,24 +62,17 @@ pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Respons
     let query = parse_query(&app, uri.query().unwrap_or(""))?;
     let slot = Arc::clone(&app.feed_slots).try_acquire_owned();
     let slot = slot.map_err(|_| app.unavailable("overloaded: too many feeds"))?;
-    let client = Client::builder(app.feeds.clone())
-        .span(query.span.clone())
-        .start(query.since)
+    let (builder, complete_above) = app.host.feeds.client(query.span, query.since);
+    let client = builder
         .diff(query.diff)
-        .catch_up_streams(8)
         .build()
         .map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-
-    // Each no-op is a Raft round, so a feed over thousands of ranges asks for them less often.
-    let ranges = app.host.ranges.overlapping(&query.span).len() as u32;
-    let noop_interval = (Duration::from_micros(200) * ranges)
-        .clamp(Duration::from_millis(500), Duration::from_secs(3));
     let feed = Feed {
         app,
-        query,
+        diff: query.diff,
         client,
         checkpoints: timer(CHECKPOINT_INTERVAL),
-        noops: timer(noop_interval),
+        complete_above,
         ended: false,
         _slot: slot,
     };
@@ -104,10 +94,11 @@ fn timer(period: Duration) -> Interval {
 /// range's buffer, the client reopens that range and catches up from the store.
 struct Feed {
     app: Arc<App>,
-    query: Query,
+    diff: bool,
     client: Client,
     checkpoints: Interval,
-    noops: Interval,
+    /// A checkpoint below this would vouch for changes from before the feed's start.
+    complete_above: Timestamp,
     ended: bool,
     _slot: OwnedSemaphorePermit,
 }
@@ -125,7 +116,6 @@ impl Feed {
                 }
                 // An unchanged checkpoint is sent too, as a sign of life.
                 _ = self.checkpoints.tick() => self.checkpoint(&mut lines),
-                _ = self.noops.tick() => self.close_idle_ranges(),
                 first = next_item(&mut self.client) => {
                     if let Err(error) = self.write_items(first, &mut lines) {
                         let line = json!({ "type": "error", "error": error.to_string() });
@@ -138,17 +128,11 @@ impl Feed {
         Some(lines).filter(|lines| !lines.is_empty())
     }
 
-    /// A range's closed timestamp moves only with its log, and the slowest holds the feed back.
-    fn close_idle_ranges(&self) {
-        let host = &self.app.host;
-        let ranges = host.ranges.overlapping(&self.query.span);
-        let processors = &host.processors[ranges.start as usize..ranges.end as usize];
-        host.scheduler.schedule_many(processors, PROPOSE_NOOP);
-    }
-
     fn checkpoint(&self, lines: &mut String) {
         let timestamp = self.client.frontier().timestamp();
-        *lines += &format!("{{\"type\":\"checkpoint\",\"ts\":\"{timestamp}\"}}\n");
+        if timestamp >= self.complete_above {
+            *lines += &format!("{{\"type\":\"checkpoint\",\"ts\":\"{timestamp}\"}}\n");
+        }
     }
 
     /// Writes `first`, and then what else is ready.
@@ -176,7 +160,7 @@ impl Feed {
         {
             *lines += &format!("{{\"type\":\"value\",{},", field("key", Some(key)));
             *lines += &format!("{},", field("value", value));
-            if self.query.diff {
+            if self.diff {
                 *lines += &format!("{},", field("previous", previous));
             }
             *lines += &format!("\"ts\":\"{timestamp}\"}}\n");

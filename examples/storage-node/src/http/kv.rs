@@ -1,12 +1,14 @@
 //! `GET`, `PUT` and `DELETE` on `/kv/KEY`.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::State;
-use axum::http::{StatusCode, Uri};
-use axum::response::Response;
+use axum::http::header::ETAG;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde_json::json;
@@ -14,25 +16,44 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 use turnwheel::kv::Timestamp;
 
+use super::conditions::{entity_tag, parse_condition};
 use super::{App, Refusal, json_response, percent_decode};
 use crate::ranges::MAX_VALUE_BYTES;
-use crate::replica::{Input, WriteRequest};
+use crate::replica::{Input, Outcome, Write};
 
-/// For receiving a body, and again for the range's answer. It outlasts a change of leader.
+/// For the range's answer. It outlasts a change of leader.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What a request costs besides its value: the key, the head and the connection's buffers.
 const OVERHEAD_BYTES: usize = 32 << 10;
 
-pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Bytes, Refusal> {
-    let key = parse_key(&uri)?;
+pub(super) async fn get(
+    State(app): State<Arc<App>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let (key, condition) = (parse_key(&uri)?, parse_condition(&headers)?);
     let mut permit = admit(&app, OVERHEAD_BYTES)?;
     ask_range(&app, &key, Input::Read, "timed out waiting for a quorum").await?;
     let read = tokio::task::spawn_blocking(move || {
-        let value = app.host.store.value_before(&key, Timestamp::MAX);
-        let value = value.map_err(internal_error)?;
-        let value = value.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "no such key".into()))?;
-        permit.merge(admit(&app, value.len())?);
-        Ok(Bytes::from_owner(Admitted(value, permit)))
+        let found = app.host.store.value_before(&key, Timestamp::MAX);
+        let missing = || Refusal(StatusCode::NOT_FOUND, "no such key".into());
+        let (value, written) = found.map_err(internal_error)?.ok_or_else(missing)?;
+        let tag = [(ETAG, entity_tag(written))];
+        match condition.filter(|it| !it.holds(Some(written))) {
+            None => {
+                permit.merge(admit(&app, value.len())?);
+                Ok((tag, Bytes::from_owner(Admitted(value, permit))).into_response())
+            }
+            Some(failed)
+                if failed
+                    .if_match
+                    .as_ref()
+                    .is_none_or(|it| it.include(Some(written))) =>
+            {
+                Ok((StatusCode::NOT_MODIFIED, tag).into_response())
+            }
+            Some(_) => Err(condition_failed()),
+        }
     });
     read.await.map_err(internal_error)?
 }
@@ -40,47 +61,59 @@ pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Bytes, 
 pub(super) async fn put(
     State(app): State<Arc<App>>,
     uri: Uri,
+    headers: HeaderMap,
     mut body: Body,
 ) -> Result<Response, Refusal> {
-    let received = async { Ok((parse_key(&uri)?, receive_value(&app, &mut body).await?)) };
-    let too_slow = || {
-        Refusal(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body came too slowly".into(),
-        )
+    let received = async {
+        let (key, condition) = (parse_key(&uri)?, parse_condition(&headers)?);
+        let Admitted(value, permit) = receive_value(&app, &mut body).await?;
+        Ok((Write::new(key, Some(value), condition), permit))
     };
-    match timeout(TIMEOUT, received).await.map_err(|_| too_slow())? {
-        Ok((key, Admitted(value, _permit))) => write(&app, key, Some(value)).await,
+    let too_slow = |_| {
+        let cause = "the body came too slowly";
+        Refusal(StatusCode::REQUEST_TIMEOUT, cause.into())
+    };
+    let body_time = app.limits.body_time;
+    match timeout(body_time, received).await.map_err(too_slow)? {
+        Ok((request, _permit)) => write(&app, request).await,
         Err(refusal) => {
             // Closing on a client that is still sending would reset the answer away.
             let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-            let _ = timeout(TIMEOUT, discard).await;
+            let _ = timeout(body_time, discard).await;
             Err(refusal)
         }
     }
 }
 
-pub(super) async fn delete(State(app): State<Arc<App>>, uri: Uri) -> Result<Response, Refusal> {
-    let key = parse_key(&uri)?;
+pub(super) async fn delete(
+    State(app): State<Arc<App>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let request = Write::new(parse_key(&uri)?, None, parse_condition(&headers)?);
     let _permit = admit(&app, OVERHEAD_BYTES)?;
-    write(&app, key, None).await
+    write(&app, request).await
 }
 
-async fn write(app: &App, key: Bytes, value: Option<Bytes>) -> Result<Response, Refusal> {
+async fn write(app: &App, request: Write) -> Result<Response, Refusal> {
     if app.host.is_overloaded() {
         return Err(app.unavailable("overloaded: the disks are behind"));
     }
-    let input = |committed| {
-        let key = key.clone();
-        Input::Write(WriteRequest {
-            key,
-            value,
-            committed,
-        })
-    };
+    let (key, is_put) = (request.key.clone(), request.value.is_some());
     let timed_out = "timed out waiting for a quorum; the write may still take effect";
-    let timestamp = ask_range(app, &key, input, timed_out).await?;
-    Ok(json_response(&json!({ "ts": timestamp.to_string() })))
+    match ask_range(app, &key, |client| Input::Write(request, client), timed_out).await? {
+        Outcome::Written(timestamp) => {
+            let tag = is_put.then(|| [(ETAG, entity_tag(timestamp))]);
+            let body = json_response(&json!({ "ts": timestamp.to_string() }));
+            Ok((tag, body).into_response())
+        }
+        Outcome::ConditionFailed => Err(condition_failed()),
+    }
+}
+
+fn condition_failed() -> Refusal {
+    let cause = "the key's value does not meet If-Match or If-None-Match";
+    Refusal(StatusCode::PRECONDITION_FAILED, cause.into())
 }
 
 /// Puts a request in the mailbox of the key's range, and waits for the answer.
@@ -149,6 +182,7 @@ async fn receive_value(app: &App, body: &mut Body) -> Result<Admitted, Refusal> 
     Ok(Admitted(value.into(), permit))
 }
 
-fn internal_error(error: impl ToString) -> Refusal {
-    Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+fn internal_error(error: impl Display) -> Refusal {
+    tracing::error!("a read failed: {error:#}");
+    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
 }

@@ -1,5 +1,6 @@
 //! The HTTP server: connections, routes and errors.
 
+mod conditions;
 mod feed;
 mod kv;
 
@@ -7,7 +8,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
@@ -19,24 +20,31 @@ use bytes::Bytes;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+use tracing::warn;
 
-use crate::feeds::Feeds;
+use crate::config::Limits;
+use crate::feeds::MAX_FEEDS;
 use crate::host::Host;
 use crate::metrics;
 use crate::ranges::MAX_KEY_BYTES;
 
-const MAX_CONNECTIONS: usize = 4096;
 /// A connection's read buffer, which also limits a request's head.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// For all requests in progress. See `kv::admit`.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
-const MAX_FEEDS: usize = 256;
+/// A socket turns writable again only when much of its buffer has drained. With the system's
+/// megabytes, a slow reader would look like one that takes nothing.
+const SEND_BUFFER_BYTES: usize = 128 << 10;
+/// Refusals come in floods, so the log gets one of them in this time.
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for requests in progress.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -46,7 +54,8 @@ const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
 
 struct App {
     host: Arc<Host>,
-    feeds: Feeds,
+    limits: Limits,
+    refusal_logged: Mutex<Option<Instant>>,
     request_bytes: Arc<Semaphore>,
     feed_slots: Arc<Semaphore>,
     stopping: watch::Receiver<bool>,
@@ -54,8 +63,17 @@ struct App {
 
 impl App {
     fn unavailable(&self, cause: &str) -> Refusal {
-        self.host.counters.requests_refused.fetch_add(1, Relaxed);
+        self.count_refusal(cause);
         Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into())
+    }
+
+    fn count_refusal(&self, cause: &str) {
+        let total = self.host.counters.requests_refused.fetch_add(1, Relaxed) + 1;
+        let mut logged = self.refusal_logged.lock();
+        if logged.is_none_or(|at| at.elapsed() >= REFUSAL_LOG_INTERVAL) {
+            *logged = Some(Instant::now());
+            warn!(total, "refused a request: {cause}");
+        }
     }
 
     async fn stopped(&self) {
@@ -102,19 +120,25 @@ fn router(app: Arc<App>) -> Router {
     let keys = get(kv::get).put(kv::put).delete(kv::delete);
     let metrics = async |State(app): State<Arc<App>>| {
         let content_type = [(CONTENT_TYPE, "text/plain; version=0.0.4")];
-        (content_type, metrics::render(&app.host))
+        let feeds = MAX_FEEDS - app.feed_slots.available_permits();
+        (content_type, metrics::render(&app.host, feeds))
+    };
+    let health = async |State(app): State<Arc<App>>| match app.host.health() {
+        Ok(()) => Ok(json_response(&json!({ "status": "ok" }))),
+        Err(reason) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, reason)),
     };
     Router::new()
         .route("/kv/", keys.clone())
         .route("/kv/{*key}", keys)
         .route("/feed", get(feed::get))
+        .route("/health", get(health))
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(async || {
             let cause = "wrong method: keys take GET, PUT and DELETE, and the rest only GET";
             Refusal(StatusCode::METHOD_NOT_ALLOWED, cause.into())
         })
         .fallback(async || {
-            let cause = "unknown path: there are /kv/KEY, /feed and /metrics";
+            let cause = "unknown path: there are /kv/KEY, /feed, /health and /metrics";
             Refusal(StatusCode::NOT_FOUND, cause.into())
         })
         .with_state(app)
@@ -127,11 +151,12 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, host: Arc<Host>, feeds: Feeds) -> std::io::Result<Self> {
+    pub fn start(listener: TcpListener, host: Arc<Host>, limits: Limits) -> std::io::Result<Self> {
         let (stop, stopping) = watch::channel(false);
         let app = Arc::new(App {
             host,
-            feeds,
+            limits,
+            refusal_logged: Mutex::default(),
             request_bytes: Arc::new(Semaphore::new(MAX_REQUEST_BYTES)),
             feed_slots: Arc::new(Semaphore::new(MAX_FEEDS)),
             stopping,
@@ -160,11 +185,11 @@ async fn accept_until_stopped(listener: TcpListener, app: Arc<App>) {
             () = app.stopped() => break,
         };
         match accepted {
-            Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => {
+            Ok((stream, _)) if connections.len() < app.limits.connections => {
                 connections.spawn(serve(stream, router.clone(), Arc::clone(&app)));
             }
             Ok((mut stream, _)) => {
-                app.host.counters.requests_refused.fetch_add(1, Relaxed);
+                app.count_refusal("overloaded: too many connections");
                 // A new socket has room for this, so it does not wait for the client.
                 let _ = stream.write_all(TOO_MANY_CONNECTIONS).await;
                 let _ = stream.shutdown().await;
@@ -181,11 +206,15 @@ async fn accept_until_stopped(listener: TcpListener, app: Arc<App>) {
 
 async fn serve(stream: TcpStream, router: Router, app: Arc<App>) {
     let _ = stream.set_nodelay(true);
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(app.limits.unread_time));
+    let stream = TokioIo::new(Box::pin(stream));
     let connection = http1::Builder::new()
         // With a timer, hyper closes a connection that sends no request for 30 seconds.
         .timer(TokioTimer::new())
         .max_buf_size(MAX_BUFFER_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+        .serve_connection(stream, TowerToHyperService::new(router));
     let mut connection = pin!(connection);
     tokio::select! {
         _ = &mut connection => return,

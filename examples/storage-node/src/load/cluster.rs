@@ -97,6 +97,10 @@ impl Cluster {
                 .args(["--http", &self.http[node].to_string()])
                 .args(["--ranges", &self.ranges.to_string(), "--dir"])
                 .arg(self.directory(node))
+                .env(
+                    "RUST_LOG",
+                    std::env::var_os("RUST_LOG").unwrap_or("error".into()),
+                )
                 .stdout(Stdio::piped())
                 .spawn()?;
             outputs.extend(process.stdout.take());

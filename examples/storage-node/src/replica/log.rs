@@ -6,9 +6,8 @@ use std::ops::Range;
 
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use turnwheel::kv::Timestamp;
 
-use crate::storage::{RangeState, entry_size};
+use crate::storage::{Applied, RangeState, encode, entry_size};
 
 /// Applied entries that a lagging follower needs, and that only the disk has.
 pub(super) struct Fetch {
@@ -22,7 +21,7 @@ pub(crate) struct Log {
     pub(super) state: RangeState,
     /// The first index and the term of each run of entries, from `state.truncated_index` on.
     terms: Vec<(u64, u64)>,
-    /// The entries above `state.applied`.
+    /// The entries above `state.applied.index`.
     unapplied: VecDeque<Entry>,
     unapplied_bytes: usize,
     pub(super) wanted: Cell<Option<Fetch>>,
@@ -42,8 +41,8 @@ impl Log {
         }
     }
 
-    pub fn closed(&self) -> Timestamp {
-        self.state.closed
+    pub fn applied(&self) -> Applied {
+        self.state.applied
     }
 
     /// Adds an entry, in place of any at or above its index.
@@ -53,8 +52,8 @@ impl Log {
             self.terms.push((entry.index, entry.term));
         }
         // Applied entries come this way only when the log is loaded.
-        if entry.index > self.state.applied {
-            let kept = (entry.index - self.state.applied - 1) as usize;
+        if entry.index > self.state.applied.index {
+            let kept = (entry.index - self.state.applied.index - 1) as usize;
             self.forget_unapplied(kept..self.unapplied.len());
             self.unapplied_bytes += entry_size(&entry);
             self.unapplied.push_back(entry);
@@ -62,8 +61,43 @@ impl Log {
     }
 
     pub(super) fn applied_to(&mut self, index: u64) {
-        self.forget_unapplied(0..(index - self.state.applied) as usize);
-        self.state.applied = index;
+        self.forget_unapplied(0..(index - self.state.applied.index) as usize);
+        self.state.applied.index = index;
+        self.state.applied.term = self.terms[self.run_of(index)].1;
+    }
+
+    /// Replaces the whole log with a snapshot, and returns the indexes to delete from the disk.
+    pub(super) fn restore(&mut self, applied: Applied) -> Range<u64> {
+        let stored = self.state.truncated_index + 1..self.last() + 1;
+        let state = RangeState {
+            applied,
+            truncated_index: applied.index,
+            truncated_term: applied.term,
+            ..self.state
+        };
+        *self = Self::new(self.nodes, state);
+        stored
+    }
+
+    /// A snapshot as Raft knows it. The versions travel apart: see `snapshot.rs`.
+    pub(super) fn snapshot_at(&self, applied: Applied) -> Snapshot {
+        let mut snapshot = Snapshot {
+            data: encode(&applied).into(),
+            ..Snapshot::default()
+        };
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (applied.index, applied.term);
+        metadata.set_conf_state(self.members());
+        snapshot
+    }
+
+    fn members(&self) -> ConfState {
+        ConfState::from((1..=self.nodes, []))
+    }
+
+    /// The entries that the disk holds.
+    pub(super) fn stored_entries(&self) -> usize {
+        (self.last() - self.state.truncated_index) as usize
     }
 
     /// Drops the entries up to `index`, and returns the indexes to delete from the disk.
@@ -78,7 +112,7 @@ impl Log {
     }
 
     pub(super) fn last(&self) -> u64 {
-        self.state.applied + self.unapplied.len() as u64
+        self.state.applied.index + self.unapplied.len() as u64
     }
 
     pub(super) fn unapplied_bytes(&self) -> usize {
@@ -106,11 +140,10 @@ impl raft::Storage for Log {
             term: self.state.term,
             vote: self.state.vote,
             // The leader will say again what else is committed.
-            commit: self.state.applied,
+            commit: self.state.applied.index,
             ..HardState::default()
         };
-        let members = ConfState::from((1..=self.nodes, []));
-        Ok(RaftState::new(hard_state, members))
+        Ok(RaftState::new(hard_state, self.members()))
     }
 
     fn entries(
@@ -123,7 +156,7 @@ impl raft::Storage for Log {
         if low <= self.state.truncated_index {
             return Err(StorageError::Compacted.into());
         }
-        let first_unapplied = self.state.applied + 1;
+        let first_unapplied = self.state.applied.index + 1;
         if low >= first_unapplied {
             let positions = (low - first_unapplied) as usize..(high - first_unapplied) as usize;
             let mut room = max_size.into().unwrap_or(u64::MAX);
@@ -165,9 +198,8 @@ impl raft::Storage for Log {
         Ok(self.last())
     }
 
-    /// Never needed: the log is truncated only up to what every node has.
     fn snapshot(&self, _index: u64, _to: u64) -> raft::Result<Snapshot> {
-        Err(StorageError::SnapshotTemporarilyUnavailable.into())
+        Ok(self.snapshot_at(self.state.applied))
     }
 }
 

@@ -4,49 +4,57 @@
 //! the queues of the disk thread and of the peers' connections.
 
 mod command;
+mod leadership;
 mod log;
+mod proposals;
 mod quiescence;
 mod ready;
 mod requests;
+mod snapshot;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use raft::eraftpb::{Entry, MessageType};
 use raft::{GetEntriesContext, RawNode, StateRole};
-use turnwheel::kv::{Clock, SystemClock};
 use turnwheel::mailbox::Receiver;
 use turnwheel::{Context, Events, Processor, Reply};
 
-use self::command::Action;
+pub(crate) use self::command::{Action, Command, Condition, RequestId, Tag, Tags, Write};
 pub(crate) use self::log::Log;
-pub(crate) use self::requests::{ReadRequest, WriteRequest};
-use self::requests::{Requests, propose};
+pub(crate) use self::proposals::Proposal;
+use self::proposals::Taken;
+use self::requests::Requests;
+pub(crate) use self::requests::{Outcome, ReadRequest, WriteReply};
+use self::snapshot::Download;
+pub(crate) use self::snapshot::{Piece, Pull};
+use crate::cluster::Position;
 use crate::host::{Host, fatal};
+use crate::net::{RaftMessage, RangeMessage};
 use crate::ranges::RangeId;
-use crate::storage::entry_size;
-use crate::transport::Envelope;
+use crate::storage::HOW_TO_REPLACE;
 
-/// The mailbox has input, or Raft has more output than one run took.
+/// The mailbox has input, or there is something else to look at.
 pub(crate) const INPUT: Events = Events::QUEUED_DATA;
-/// Put a no-op through the log, for a feed's checkpoint or to show that this node is alive.
-pub(crate) const PROPOSE_NOOP: Events = Events::USER_0;
+/// Show, through the liveness range's log, that this node is alive.
+pub(crate) const ANNOUNCE: Events = Events::USER_0;
 /// A node has gone or come back.
 pub(crate) const LIVENESS_CHANGED: Events = Events::USER_1;
 /// Old log entries have been read for a lagging follower.
 const LOG_FETCHED: Events = Events::USER_2;
+/// Hand the lead over if the node is leaving, and otherwise ask for it.
+pub(crate) const MOVE_LEADER: Events = Events::USER_3;
 
 const HEARTBEAT_TICKS: usize = 2;
 const ELECTION_TICKS: usize = 10;
-/// The entries in one message, in one fetch, and applied by one run.
-const BATCH_BYTES: usize = 256 << 10;
-/// A range whose closed timestamp is younger than this needs no no-op.
-const FRESH_NANOS: u64 = 200_000_000;
+/// The entries in one message, in one fetch, and applied by one run; and a piece of a snapshot.
+/// The simulation's are tiny, so that its few writes make many of them.
+const BATCH_BYTES: usize = if cfg!(test) { 256 } else { 256 << 10 };
 
 pub(crate) enum Input {
-    /// Boxed, so that the other inputs don't take its 300 bytes of mailbox.
-    Peer(Box<Envelope>),
-    Write(WriteRequest),
+    /// From this node. Boxed, so that the other inputs don't take its 300 bytes of mailbox.
+    Peer(u64, Box<RangeMessage>),
+    Write(Write, WriteReply),
     Read(ReadRequest),
     /// Everything up to this `Ready` of Raft's is durable.
     Synced(u64),
@@ -57,11 +65,8 @@ impl Input {
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Peer(envelope) => {
-                    let entries = envelope.message.entries.iter();
-                    size_of::<Envelope>() + entries.map(entry_size).sum::<usize>()
-                }
-                Self::Write(write) => write.key.len() + write.value.as_ref().map_or(0, |v| v.len()),
+                Self::Peer(_, message) => size_of::<RangeMessage>() + message.payload_bytes(),
+                Self::Write(write, _) => write.payload_bytes(),
                 Self::Read(_) | Self::Synced(_) => 0,
             }
     }
@@ -78,14 +83,33 @@ struct Group {
     range: RangeId,
     node: RawNode<Log>,
     requests: Requests,
+    taken: Taken,
+    read_contexts: u64,
+    /// From the node's `Membership`. Raft is left alone until there is one.
+    first_term: Option<u64>,
+    election_timeout: usize,
+    random: fastrand::Rng,
     asleep: bool,
+    lag: Lag,
     /// The last `Ready` that waits for the disk, if any does.
     unsynced: Option<u64>,
-    /// Every node has the log up to here, so it may be truncated.
+    /// No live node needs the log up to here, so it may be truncated.
     replicated: u64,
     fetch: Option<(Reply<anyhow::Result<Vec<Entry>>>, GetEntriesContext)>,
-    /// Whether the `leaders` gauge counts this group.
+    download: Option<Box<Download>>,
+    ticks_since_pull: u32,
+    /// Whether the `led_ranges` gauge counts this group.
     counted_as_leader: bool,
+}
+
+/// Whether a replica has caught up, for `GET /health`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lag {
+    /// No leader has been heard since the start.
+    Unknown,
+    /// It has yet to apply this index.
+    Until(u64),
+    None,
 }
 
 impl Replica {
@@ -95,10 +119,9 @@ impl Replica {
         log: Log,
         mailbox: Receiver<Input>,
     ) -> anyhow::Result<Self> {
-        let (id, nodes) = (host.identity.id, host.identity.nodes);
         let config = raft::Config {
-            id,
-            applied: log.state.applied,
+            id: host.identity.id,
+            applied: log.applied().index,
             heartbeat_tick: HEARTBEAT_TICKS,
             election_tick: ELECTION_TICKS,
             // Together they keep a node that returns from deposing a healthy leader.
@@ -110,26 +133,37 @@ impl Replica {
         };
         let counters = &host.counters;
         counters.awake_ranges.fetch_add(1, Relaxed);
+        counters.lagging_ranges.fetch_add(1, Relaxed);
+        counters
+            .log_entries
+            .fetch_add(log.stored_entries(), Relaxed);
         counters
             .unapplied_bytes
             .fetch_add(log.unapplied_bytes(), Relaxed);
+        host.position(range).term = log.state.term;
+        host.standing.saw_term(log.state.term);
+        host.standing.learn_cluster(log.applied().cluster);
 
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let mut node = RawNode::new(&config, log, &logger)?;
         node.raft.maybe_free_inflight_buffers();
-        // A new cluster deals its leaders out evenly, and need not wait for a timeout.
-        if nodes == 1 || (node.raft.term == 0 && u64::from(range) % nodes + 1 == id) {
-            node.campaign()?;
-        }
         let group = Group {
             requests: Requests::new(host.incarnation),
+            random: fastrand::Rng::with_seed(host.incarnation ^ u64::from(range)),
             host,
             range,
             node,
+            taken: Taken::default(),
+            read_contexts: 0,
+            first_term: None,
+            election_timeout: ELECTION_TICKS,
             asleep: false,
+            lag: Lag::Unknown,
             unsynced: None,
             replicated: 0,
             fetch: None,
+            download: None,
+            ticks_since_pull: 0,
             counted_as_leader: false,
         };
         Ok(Self { mailbox, group })
@@ -143,9 +177,13 @@ impl Processor for Replica {
             return Events::empty();
         }
         let Self { mailbox, group } = self;
+        if group.first_term.is_none() {
+            group.try_start();
+        }
         let mut unfinished = mailbox.drain(cx, |input, cx| group.receive(input, cx));
-        if events.contains(PROPOSE_NOOP) {
-            group.propose_noop(cx);
+        if events.contains(ANNOUNCE) && !group.host.is_overloaded() {
+            let (node, incarnation) = (group.host.identity.id, group.host.incarnation);
+            group.propose(Action::Announce { node, incarnation });
         }
         if events.contains(LIVENESS_CHANGED) {
             group.wake_if_needed(cx);
@@ -153,16 +191,21 @@ impl Processor for Replica {
         if events.contains(LOG_FETCHED) {
             group.finish_fetch();
         }
+        if events.contains(MOVE_LEADER) {
+            group.move_leader(cx);
+        }
         if events.contains(Events::TICK) {
             group.tick(cx);
         }
-        group.requests.submit(&mut group.node);
+        group.submit();
         if group.node.has_ready() {
             group.handle_ready();
             // What was just applied may be what the waiting requests needed.
-            group.requests.submit(&mut group.node);
+            group.submit();
         }
         group.start_fetch(cx);
+        group.start_download(cx);
+        group.notice_if_caught_up();
         if group.node.has_ready() {
             unfinished |= INPUT;
         }
@@ -173,13 +216,22 @@ impl Processor for Replica {
 impl Group {
     fn receive(&mut self, input: Input, cx: &mut Context<'_>) {
         match input {
-            Input::Peer(envelope) => self.step(*envelope, cx),
-            Input::Write(request) => {
-                self.requests.add_write(request);
+            Input::Peer(..) if self.first_term.is_none() => {}
+            Input::Peer(from, message) => match *message {
+                RangeMessage::Raft(message) => self.step(message, cx),
+                RangeMessage::Propose(proposal) => {
+                    self.take_proposal(proposal);
+                    self.set_asleep(false, cx);
+                }
+                RangeMessage::Pull(pull) => self.serve_pull(from, pull, cx),
+                RangeMessage::Piece(piece) => self.take_piece(piece),
+            },
+            Input::Write(write, client) => {
+                self.requests.add_write(write, client);
                 self.set_asleep(false, cx);
             }
-            Input::Read(request) => {
-                self.requests.add_read(request);
+            Input::Read(client) => {
+                self.requests.add_read(client);
                 self.set_asleep(false, cx);
             }
             Input::Synced(number) => {
@@ -189,34 +241,63 @@ impl Group {
         }
     }
 
-    fn step(&mut self, envelope: Envelope, cx: &mut Context<'_>) {
-        let Envelope { message, .. } = envelope;
-        let (kind, commit, term) = (message.get_msg_type(), message.commit, message.term);
+    fn step(&mut self, wrapped: RaftMessage, cx: &mut Context<'_>) {
+        use MessageType::*;
+
+        let mut message = wrapped.message;
+        let (kind, commit, term) = (message.msg_type, message.commit, message.term);
+        let was_leader = self.is_leader();
         match kind {
-            // Raft sends again what is dropped here, and a proposal times out.
-            MessageType::MsgPropose if self.host.is_overloaded() => return,
-            _ if self.host.disk.is_full() && ready::needs_disk(kind) && !self.is_leader() => return,
-            MessageType::MsgHeartbeat
+            _ if self.refuses(&message) => return,
+            // Raft sends again what is dropped here.
+            _ if self.host.disk.is_full() && ready::needs_disk(kind) && !was_leader => return,
+            MsgHeartbeat
                 if term >= self.node.raft.term && commit > self.node.raft.raft_log.last_index() =>
             {
-                fatal("this directory lacks log entries that the node once acknowledged")
+                fatal(format!(
+                    "the directory lacks log entries that it once acknowledged. {HOW_TO_REPLACE}"
+                ))
             }
-            MessageType::MsgHeartbeatResponse if !self.is_liveness_range() => {
+            MsgHeartbeatResponse if !self.is_liveness_range() => {
                 self.host.counters.heartbeat_replies.fetch_add(1, Relaxed);
             }
+            MsgReadIndex => match message.entries.first_mut() {
+                Some(entry) if was_leader => {
+                    entry.data = self.unique_read_context(&entry.data).into();
+                }
+                _ => return,
+            },
             _ => {}
         }
-        self.replicated = self.replicated.max(envelope.replicated);
-        // Raft refuses only messages that are safe to lose.
-        let _ = self.node.step(message);
-        let sleep_at = envelope.leader_sleeps.then_some((term, commit));
+        self.replicated = self.replicated.max(wrapped.replicated);
+        if kind == MsgSnapshot {
+            self.take_offer(message);
+        } else {
+            // Raft refuses only messages that are safe to lose.
+            let _ = self.node.step(message);
+        }
+        if kind == MsgAppendResponse && was_leader && !self.is_leader() {
+            self.stand_again(wrapped.sender_may_vote);
+        }
+        if matches!(kind, MsgAppend | MsgHeartbeat | MsgSnapshot) && term == self.node.raft.term {
+            self.notice_lag(wrapped.committed);
+        }
+        let sleep_at = wrapped.leader_sleeps.then_some((term, commit));
         self.sleep_or_wake_after(kind, sleep_at, cx);
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) {
         self.requests.tick();
-        // A node that can't store its vote should not stand for election.
-        if self.asleep || (self.host.disk.is_full() && !self.is_leader()) {
+        if self.asleep || self.first_term.is_none() {
+            return;
+        }
+        self.tick_snapshots();
+        let is_leaving = self.host.standing.is_leaving();
+        if is_leaving {
+            self.move_leader(cx);
+        }
+        // A node that is leaving, or can't store its vote, should not stand for election.
+        if (is_leaving || self.host.disk.is_full()) && !self.is_leader() {
             return;
         }
         if self.is_idle_leader() {
@@ -225,17 +306,29 @@ impl Group {
         // A late run makes up for the ticks it missed, but not for so many that it would time
         // out before its peers have had a chance to answer.
         for _ in 0..(cx.ticks() as usize).min(ELECTION_TICKS / 3) {
-            self.node.tick();
+            self.tick_raft();
         }
     }
 
-    fn propose_noop(&mut self, cx: &mut Context<'_>) {
-        let closed = self.node.store().closed();
-        let age = SystemClock.now().wall.abs_diff(closed.wall);
-        if (age >= FRESH_NANOS || self.is_liveness_range()) && !self.host.is_overloaded() {
-            let node = self.host.identity.id;
-            propose(&mut self.node, Action::Noop { node });
-            self.set_asleep(false, cx);
+    fn notice_lag(&mut self, leaders_commit: u64) {
+        if self.lag == Lag::None && leaders_commit > self.node.raft.raft_log.last_index() {
+            self.host.counters.lagging_ranges.fetch_add(1, Relaxed);
+            self.lag = Lag::Until(leaders_commit);
+        } else if self.lag == Lag::Unknown {
+            self.lag = Lag::Until(leaders_commit);
+        }
+    }
+
+    fn notice_if_caught_up(&mut self) {
+        let applied = self.node.store().applied();
+        let has_reached_goal = match self.lag {
+            Lag::None => return,
+            Lag::Unknown => self.is_leader(),
+            Lag::Until(index) => applied.index >= index,
+        };
+        if has_reached_goal && applied.term == self.node.raft.term {
+            self.host.counters.lagging_ranges.fetch_sub(1, Relaxed);
+            self.lag = Lag::None;
         }
     }
 
@@ -261,6 +354,14 @@ impl Group {
             self.node.store().fetched.replace(entries);
             self.node.on_entries_fetched(context);
             self.node.store().fetched.take();
+        }
+    }
+
+    fn position(&self) -> Position {
+        let raft = &self.node.raft;
+        Position {
+            term: raft.term,
+            leads_up_to: self.is_leader().then(|| raft.raft_log.last_index()),
         }
     }
 

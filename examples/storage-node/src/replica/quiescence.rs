@@ -36,6 +36,7 @@ impl Group {
         self.is_leader()
             && self.is_idle_at(last)
             && raft.pending_read_count() == 0
+            && raft.lead_transferee.is_none()
             && nodes.all(|(&id, node)| node.matched == last || !self.host.liveness.is_alive(id))
     }
 
@@ -55,6 +56,7 @@ impl Group {
         use MessageType::{MsgAppendResponse, MsgHeartbeatResponse};
 
         if let Some((term, commit)) = sleep_at
+            && self.may_vote()
             && term == self.node.raft.term
             && self.is_idle_at(commit)
         {
@@ -85,6 +87,7 @@ impl Group {
         let log = &self.node.raft.raft_log;
         !self.is_liveness_range()
             && self.requests.is_empty()
+            && self.download.is_none()
             && (log.committed, log.last_index()) == (index, index)
     }
 }

@@ -2,14 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use raft::eraftpb::{Entry, Message, MessageType};
+use raft::eraftpb::{Entry, Message, MessageType, Snapshot};
+use raft::{ProgressState, Ready};
+use tracing::info;
 use turnwheel::kv::{Timestamp, Version};
 
-use super::Group;
 use super::command::{Action, Command};
+use super::{Group, Outcome};
 use crate::host::fatal;
-use crate::storage::DiskWrite;
-use crate::transport::Envelope;
+use crate::net::RaftMessage;
+use crate::storage::{Applied, DiskWrite, Mutation};
 
 /// The most log entries that one run deletes.
 const MAX_TRUNCATION: u64 = 1024;
@@ -21,7 +23,7 @@ pub(super) fn needs_disk(kind: MessageType) -> bool {
     use MessageType::*;
     !matches!(
         kind,
-        MsgHeartbeat | MsgHeartbeatResponse | MsgPropose | MsgReadIndex | MsgReadIndexResp
+        MsgHeartbeat | MsgHeartbeatResponse | MsgReadIndex | MsgReadIndexResp
     )
 }
 
@@ -29,42 +31,16 @@ impl Group {
     pub(super) fn handle_ready(&mut self) {
         let mut ready = self.node.ready();
         let mut write = DiskWrite::new(self.range);
-        let unapplied_before = self.node.store().unapplied_bytes();
-        if ready.ss().is_some() {
-            self.count_leader();
+        let log = self.node.store();
+        let before = (log.unapplied_bytes(), log.stored_entries());
+        if ready.hs().is_some() || ready.ss().is_some() {
+            self.publish_role();
         }
         if self.is_leader() {
-            let matched = self.node.raft.prs().iter().map(|(_, node)| node.matched);
-            let committed = self.node.raft.raft_log.committed;
-            self.replicated = self.replicated.max(matched.fold(committed, u64::min));
+            self.replicated = self.replicated.max(self.needed_by_nobody());
         }
-
-        // A leader may replicate entries while it is still writing them itself.
-        for message in ready.take_messages() {
-            self.host.peers.send(&self.envelope(message));
-        }
-        let must_wait = ready.must_sync() || self.unsynced.is_some();
-        for message in ready.take_persisted_messages() {
-            if must_wait && needs_disk(message.get_msg_type()) {
-                write.messages.push(self.envelope(message));
-            } else {
-                self.host.peers.send(&self.envelope(message));
-            }
-        }
-
-        write.entries = ready.take_entries();
-        let log = self.node.mut_store();
-        let last_before = log.last();
-        for entry in &write.entries {
-            log.append(entry.clone());
-        }
-        write.overruled = log.last() + 1..last_before + 1;
-        if let Some(new) = ready.hs()
-            && (new.term, new.vote) != (log.state.term, log.state.vote)
-        {
-            (log.state.term, log.state.vote) = (new.term, new.vote);
-            write.state = Some(log.state);
-        }
+        self.route_messages(&mut ready, &mut write);
+        self.store_log(&mut ready, &mut write);
 
         let committed = ready.take_committed_entries();
         for entry in &committed {
@@ -77,16 +53,20 @@ impl Group {
             write.truncated = log.truncate_to(self.replicated.min(last.index).min(limit));
             write.state = Some(log.state);
         }
-        let applied = log.state.applied;
-        let unapplied = &self.host.counters.unapplied_bytes;
-        unapplied.fetch_add(log.unapplied_bytes(), Relaxed);
-        unapplied.fetch_sub(unapplied_before, Relaxed);
+        let (applied, counters) = (log.applied(), &self.host.counters);
+        self.host.standing.learn_cluster(applied.cluster);
+        for (gauge, now, before) in [
+            (&counters.unapplied_bytes, log.unapplied_bytes(), before.0),
+            (&counters.log_entries, log.stored_entries(), before.1),
+        ] {
+            gauge.fetch_add(now.wrapping_sub(before), Relaxed);
+        }
 
         for state in ready.read_states() {
             self.requests.read_confirmed(state);
         }
         // Reads queue behind the versions that they must see.
-        write.reads = self.requests.take_reads_up_to(applied);
+        write.reads = self.requests.take_reads_up_to(applied.index);
 
         let number = ready.number();
         write.must_sync = ready.must_sync();
@@ -99,7 +79,70 @@ impl Group {
         if self.unsynced.is_none() {
             self.node.on_persist_ready(number);
         }
-        self.node.advance_apply_to(applied);
+        // Not `advance_apply_to`, which refuses a snapshot that is not yet synced.
+        self.node.raft.raft_log.applied = applied.index;
+    }
+
+    /// A node that is down does not hold the log: it gets a snapshot when it returns.
+    fn needed_by_nobody(&self) -> u64 {
+        let raft = &self.node.raft;
+        let waiting = raft.prs().iter().filter(|&(&node, progress)| {
+            self.host.liveness.is_alive(node) || progress.state == ProgressState::Snapshot
+        });
+        let needs = waiting.map(|(_, progress)| progress.matched.max(progress.pending_snapshot));
+        needs.fold(raft.raft_log.committed, u64::min)
+    }
+
+    fn route_messages(&mut self, ready: &mut Ready, write: &mut DiskWrite) {
+        // A leader may replicate entries while it is still writing them itself.
+        for message in ready.take_messages() {
+            if message.msg_type == MessageType::MsgSnapshot {
+                self.ticks_since_pull = 0;
+            }
+            self.host.send_raft(self.range, self.wrap(message));
+        }
+        let must_wait = ready.must_sync() || self.unsynced.is_some();
+        for message in ready.take_persisted_messages() {
+            if must_wait && needs_disk(message.msg_type) {
+                write.messages.push(self.wrap(message));
+            } else {
+                self.host.send_raft(self.range, self.wrap(message));
+            }
+        }
+    }
+
+    fn store_log(&mut self, ready: &mut Ready, write: &mut DiskWrite) {
+        if !ready.snapshot().is_empty() {
+            self.restore(ready.snapshot(), write);
+        }
+        write.entries = ready.take_entries();
+        let log = self.node.mut_store();
+        let last_before = log.last();
+        for entry in &write.entries {
+            log.append(entry.clone());
+        }
+        if log.last() < last_before {
+            write.overruled = log.last() + 1..last_before + 1;
+        }
+        if let Some(new) = ready.hs()
+            && (new.term, new.vote) != (log.state.term, log.state.vote)
+        {
+            (log.state.term, log.state.vote) = (new.term, new.vote);
+            write.state = Some(log.state);
+        }
+    }
+
+    /// The snapshot's versions are ahead of this in the disk's queue.
+    fn restore(&mut self, snapshot: &Snapshot, write: &mut DiskWrite) {
+        let applied: Applied = postcard::from_bytes(&snapshot.data).expect("we encoded it");
+        let log = self.node.mut_store();
+        write.overruled = log.restore(applied);
+        write.state = Some(log.state);
+        write.ends_snapshot = true;
+        self.host.feeds.note_write(self.range, applied.closed);
+        self.requests.give_up_sent_writes();
+        self.host.counters.snapshots.fetch_add(1, Relaxed);
+        info!(range = self.range, index = applied.index, "took a snapshot");
     }
 
     fn apply(&mut self, entry: &Entry, write: &mut DiskWrite) {
@@ -111,48 +154,59 @@ impl Group {
             .unwrap_or_else(|error| fatal(format!("a log entry of range {}: {error}", self.range)));
         // Timestamps rise along the log, alike on every node. So applying a command also closes
         // its timestamp: no write will ever appear at or below it, whoever leads.
-        let closed = &mut self.node.mut_store().state.closed;
-        let timestamp = Timestamp::from_wall(wall).max(closed.next());
-        *closed = timestamp;
-        write.closed = Some(timestamp);
+        let applied = &mut self.node.mut_store().state.applied;
+        let timestamp = Timestamp::from_wall(wall).max(applied.closed.next());
+        applied.closed = timestamp;
 
         match action {
-            Action::Noop { node } if self.is_liveness_range() => {
+            Action::Noop => {}
+            Action::Announce { node, incarnation } => {
+                applied.cluster.get_or_insert(incarnation);
                 self.host.liveness.heard_from(node);
             }
-            Action::Write {
-                request,
-                term,
-                key,
-                value,
-            } if term == entry.term => {
-                self.requests.write_applied(request, timestamp);
-                write.versions.push(Version {
-                    key,
+            Action::Write(command) => {
+                self.host.feeds.note_write(self.range, timestamp);
+                let mut client = self.requests.take_client(command.request);
+                if let Some(client) = client.take_if(|_| command.condition.is_none()) {
+                    let _ = client.send(Outcome::Written(timestamp));
+                }
+                let version = Version {
+                    key: command.key,
                     timestamp,
-                    value,
+                    value: command.value,
                     provisional: false,
+                };
+                write.mutations.push(Mutation {
+                    version,
+                    condition: command.condition,
+                    client,
                 });
             }
-            Action::Noop { .. } | Action::Write { .. } => {}
         }
     }
 
-    fn envelope(&self, message: Message) -> Envelope {
-        Envelope {
-            range: self.range,
+    fn wrap(&self, message: Message) -> RaftMessage {
+        RaftMessage {
             replicated: self.replicated,
-            leader_sleeps: self.asleep && message.get_msg_type() == MessageType::MsgHeartbeat,
+            committed: self.node.raft.raft_log.committed,
+            leader_sleeps: self.asleep && message.msg_type == MessageType::MsgHeartbeat,
+            sender_may_vote: self.may_vote(),
             message,
         }
     }
 
-    fn count_leader(&mut self) {
+    /// Tells the rest of the node of a new term or role, before any message tells another node.
+    fn publish_role(&mut self) {
+        let now = self.position();
+        *self.host.position(self.range) = now;
+        self.host.standing.saw_term(now.term);
         let (counters, leads) = (&self.host.counters, self.is_leader());
         if leads && !self.counted_as_leader {
+            info!(range = self.range, term = now.term, "won an election");
             counters.elections_won.fetch_add(1, Relaxed);
             counters.led_ranges.fetch_add(1, Relaxed);
         } else if !leads && self.counted_as_leader {
+            info!(range = self.range, term = now.term, "no longer leads");
             counters.led_ranges.fetch_sub(1, Relaxed);
         }
         self.counted_as_leader = leads;

@@ -2,41 +2,82 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-use raft::{RawNode, ReadState};
+use raft::ReadState;
 use tokio::sync::oneshot;
-use turnwheel::kv::{Clock, SystemClock, Timestamp};
+use turnwheel::kv::Timestamp;
 
-use super::command::{Action, Command, RequestId};
-use super::log::Log;
-use crate::storage::encode;
+use super::command::{RequestId, Write};
 
-pub(crate) struct WriteRequest {
-    pub key: Bytes,
-    /// `None` deletes.
-    pub value: Option<Bytes>,
-    pub committed: oneshot::Sender<Timestamp>,
+/// A request that went to another node is sent again after this long, and then twice as long.
+const RESEND_WRITE_TICKS: u32 = 10;
+const RESEND_READ_TICKS: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Written(Timestamp),
+    ConditionFailed,
 }
 
+/// Dropping it tells the client that the outcome is unknown.
+pub(crate) type WriteReply = oneshot::Sender<Outcome>;
 /// Answered once the local store holds every write that was committed before it arrived.
 pub(crate) type ReadRequest = oneshot::Sender<()>;
+
+/// When a request was last handed to a leader.
+#[derive(Default)]
+struct Attempts {
+    /// Zero before the first.
+    term: u64,
+    repeats: u32,
+    ticks_since: u32,
+}
+
+impl Attempts {
+    fn is_due(&self, leader: Leader, resend_ticks: u32) -> bool {
+        self.term != leader.term
+            || (!leader.is_local && self.ticks_since >= resend_ticks << self.repeats.min(2))
+    }
+
+    fn count(&mut self, term: u64) {
+        let repeats = if term == self.term {
+            self.repeats + 1
+        } else {
+            0
+        };
+        (self.term, self.repeats, self.ticks_since) = (term, repeats, 0);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Leader {
+    pub term: u64,
+    /// Then nothing is lost on the way.
+    pub is_local: bool,
+}
+
+struct PendingWrite {
+    write: Write,
+    client: WriteReply,
+    attempts: Attempts,
+}
 
 struct PendingRead {
     /// The leader's commit index, once a quorum has confirmed that it still leads.
     index: Option<u64>,
-    request: ReadRequest,
+    client: ReadRequest,
+    attempts: Attempts,
 }
 
 #[derive(Default)]
 pub(super) struct Requests {
     incarnation: u64,
-    writes: BTreeMap<u64, WriteRequest>,
+    writes: BTreeMap<u64, PendingWrite>,
     reads: BTreeMap<u64, PendingRead>,
     next_sequence: u64,
-    /// Raft was given, in this term, the writes and the reads below these sequence numbers.
-    submitted_term: u64,
-    submitted_writes: u64,
-    submitted_reads: u64,
+    /// No write or read below these sequence numbers is due before the next tick or term.
+    checked_term: u64,
+    checked_writes: u64,
+    checked_reads: u64,
 }
 
 impl Requests {
@@ -51,69 +92,92 @@ impl Requests {
         self.writes.is_empty() && self.reads.is_empty()
     }
 
-    pub fn add_write(&mut self, request: WriteRequest) {
-        self.writes.insert(self.next_sequence, request);
+    pub fn add_write(&mut self, mut write: Write, client: WriteReply) {
+        write.request = self.id(self.next_sequence);
+        let pending = PendingWrite {
+            write,
+            client,
+            attempts: Attempts::default(),
+        };
+        self.writes.insert(self.next_sequence, pending);
         self.next_sequence += 1;
     }
 
-    pub fn add_read(&mut self, request: ReadRequest) {
-        let index = None;
-        self.reads
-            .insert(self.next_sequence, PendingRead { index, request });
+    pub fn add_read(&mut self, client: ReadRequest) {
+        let pending = PendingRead {
+            index: None,
+            client,
+            attempts: Attempts::default(),
+        };
+        self.reads.insert(self.next_sequence, pending);
         self.next_sequence += 1;
     }
 
-    /// Hands new requests to Raft, which forwards them if another node leads.
-    ///
-    /// It waits until an entry of the current term is applied. By then a write from an earlier
-    /// term has either been applied or never will be, so proposing it again cannot repeat it.
-    pub fn submit(&mut self, node: &mut RawNode<Log>) {
-        let term = node.raft.term;
-        if self.is_empty()
-            || node.raft.leader_id == raft::INVALID_ID
-            || !node.raft.apply_to_current_term()
-        {
-            return;
-        }
-        if self.submitted_term != term {
-            (self.submitted_writes, self.submitted_reads) = (0, 0);
-        }
-        for (&sequence, write) in self.writes.range(self.submitted_writes..) {
-            let action = Action::Write {
-                request: self.id(sequence),
-                term,
-                key: write.key.clone(),
-                value: write.value.clone(),
-            };
-            propose(node, action);
-        }
-        for (&sequence, read) in self.reads.range(self.submitted_reads..) {
-            if read.index.is_none() {
-                node.read_index(encode(&self.id(sequence)));
-            }
-        }
-        self.submitted_term = term;
-        self.submitted_writes = self.next_sequence;
-        self.submitted_reads = self.next_sequence;
+    /// No write below this sequence number will be sent again.
+    pub fn oldest_write(&self) -> u64 {
+        *self.writes.keys().next().unwrap_or(&self.next_sequence)
     }
 
-    /// Forgets clients that gave up, and asks again for reads, in case a message was lost.
+    /// The first write that `leader` should be given. It stays due until [`Self::write_sent`].
+    pub fn due_write(&mut self, leader: Leader) -> Option<Write> {
+        self.notice_term(leader.term);
+        let mut unchecked = self.writes.range(self.checked_writes..);
+        let due = unchecked.find(|(_, it)| it.attempts.is_due(leader, RESEND_WRITE_TICKS));
+        self.checked_writes = due.map_or(self.next_sequence, |(&sequence, _)| sequence);
+        due.map(|(_, pending)| pending.write.clone())
+    }
+
+    pub fn write_sent(&mut self, id: RequestId, term: u64) {
+        if let Some(pending) = self.writes.get_mut(&id.sequence) {
+            pending.attempts.count(term);
+        }
+    }
+
+    /// The first read that `leader` should be asked to confirm, which now counts as asked.
+    pub fn take_due_read(&mut self, leader: Leader) -> Option<RequestId> {
+        self.notice_term(leader.term);
+        let mut unchecked = self.reads.range_mut(self.checked_reads..);
+        self.checked_reads = self.next_sequence;
+        let (&sequence, read) = unchecked
+            .find(|(_, it)| it.index.is_none() && it.attempts.is_due(leader, RESEND_READ_TICKS))?;
+        read.attempts.count(leader.term);
+        self.checked_reads = sequence + 1;
+        Some(self.id(sequence))
+    }
+
+    fn notice_term(&mut self, term: u64) {
+        if self.checked_term != term {
+            (self.checked_term, self.checked_writes, self.checked_reads) = (term, 0, 0);
+        }
+    }
+
+    /// Forgets clients that gave up, and ages the other requests.
     pub fn tick(&mut self) {
-        self.writes.retain(|_, write| !write.committed.is_closed());
-        self.reads.retain(|_, read| !read.request.is_closed());
-        self.submitted_reads = 0;
+        self.writes.retain(|_, write| {
+            write.attempts.ticks_since += 1;
+            !write.client.is_closed()
+        });
+        self.reads.retain(|_, read| {
+            read.attempts.ticks_since += 1;
+            !read.client.is_closed()
+        });
+        (self.checked_writes, self.checked_reads) = (0, 0);
     }
 
-    pub fn write_applied(&mut self, id: RequestId, timestamp: Timestamp) {
-        if id.incarnation == self.incarnation
-            && let Some(write) = self.writes.remove(&id.sequence)
-        {
-            let _ = write.committed.send(timestamp);
-        }
+    /// The client of a write that is being applied, if it waits here.
+    pub fn take_client(&mut self, id: RequestId) -> Option<WriteReply> {
+        let is_ours = id.incarnation == self.incarnation;
+        let pending = is_ours.then(|| self.writes.remove(&id.sequence))??;
+        Some(pending.client)
+    }
+
+    /// A snapshot does not say which writes it holds, so none that was sent may be sent again.
+    pub fn give_up_sent_writes(&mut self) {
+        self.writes.retain(|_, write| write.attempts.term == 0);
     }
 
     pub fn read_confirmed(&mut self, state: &ReadState) {
-        if let Ok(id) = postcard::from_bytes::<RequestId>(&state.request_ctx)
+        if let Ok((id, _)) = postcard::take_from_bytes::<RequestId>(&state.request_ctx)
             && id.incarnation == self.incarnation
             && let Some(read) = self.reads.get_mut(&id.sequence)
         {
@@ -130,7 +194,7 @@ impl Requests {
             .into_iter()
             .partition(|(_, read)| is_due(read));
         self.reads = waiting;
-        due.into_values().map(|read| read.request).collect()
+        due.into_values().map(|read| read.client).collect()
     }
 
     /// An emptied map keeps its root node, which adds up over thousands of idle ranges.
@@ -146,11 +210,4 @@ impl Requests {
             sequence,
         }
     }
-}
-
-pub(super) fn propose(node: &mut RawNode<Log>, action: Action) {
-    let wall = SystemClock.now().wall;
-    // A dropped proposal is like a lost message: a write is proposed again in the next term or
-    // times out, and a no-op is soon followed by another.
-    let _ = node.propose(Vec::new(), encode(&Command { wall, action }));
 }

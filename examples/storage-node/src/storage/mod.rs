@@ -1,15 +1,30 @@
 //! Everything that touches the disk. None of it runs on a scheduler worker.
 
 mod directory;
-mod disk;
+mod engine;
+mod keys;
+mod lsm;
+mod migration;
+mod queue;
+mod records;
 mod store;
+mod writer;
 
 use raft::eraftpb::Entry;
 
 pub(crate) use self::directory::Directory;
-pub use self::disk::FsyncHook;
-pub(crate) use self::disk::{DiskQueue, DiskWrite, write_until_closed};
-pub(crate) use self::store::{RangeState, Store};
+pub(crate) use self::engine::Row;
+pub(crate) use self::keys::stored_span;
+pub(crate) use self::queue::{DiskQueue, DiskWrite, Mutation};
+pub(crate) use self::records::{Applied, Membership, RangeState, StoredTimestamp};
+pub(crate) use self::store::Store;
+pub use self::writer::FsyncHook;
+pub(crate) use self::writer::write_until_closed;
+
+/// Ends every message about a directory that cannot be trusted.
+pub(crate) const HOW_TO_REPLACE: &str = "To replace the node, move its directory away and start \
+    it again with the same options: it copies the data from the other nodes. A single node needs \
+    a backup";
 
 pub(crate) fn encode(value: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("plain data always encodes")

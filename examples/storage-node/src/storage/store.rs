@@ -1,70 +1,45 @@
-//! The layout of a node's data in fjall.
-//!
-//! | partition | key | value |
-//! |---|---|---|
-//! | `raft` | range, 0 | [`RangeState`] |
-//! | `raft` | range, index | a log entry |
-//! | `versions` | escaped key, timestamp | the value, or none for a deletion |
-//!
-//! Clients reach only `versions`. No key here is empty or near 64 KiB, on which fjall panics.
+//! Reads and writes the node's logs, records and versions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::Context;
-use bytes::{Buf, BufMut, Bytes};
-use fjall::{Keyspace, PartitionCreateOptions, PartitionHandle, PersistMode};
-use protobuf::Message as _;
+use anyhow::{Context, ensure};
+use bytes::Bytes;
 use raft::eraftpb::Entry;
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
 use turnwheel::kv::{Timestamp, Version};
 
-use super::{DiskWrite, encode, entry_size};
+use super::engine::{Engine, Row};
+use super::keys::{self, STATE_INDEX, raft_key, version_key};
+use super::{DiskWrite, Membership, RangeState, encode, entry_size};
 use crate::config::Identity;
 use crate::ranges::RangeId;
 use crate::replica::Log;
 
-const STATE_INDEX: u64 = 0;
-
-/// What a range needs after a restart, besides its log.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct RangeState {
-    pub term: u64,
-    pub vote: u64,
-    pub applied: u64,
-    /// The timestamp of the last applied command.
-    #[serde(with = "StoredTimestamp")]
-    pub closed: Timestamp,
-    pub truncated_index: u64,
-    pub truncated_term: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Timestamp")]
-struct StoredTimestamp {
-    wall: u64,
-    logical: u32,
-}
+/// The most rows that are looked at for one piece of a snapshot.
+const PIECE_ROWS: usize = 4096;
 
 #[derive(Clone)]
-pub(crate) struct Store {
-    keyspace: Keyspace,
-    raft: PartitionHandle,
-    versions: PartitionHandle,
-}
+pub(crate) struct Store(Arc<dyn Engine>);
 
 impl Store {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let keyspace = fjall::Config::new(path).open()?;
-        let store = Self {
-            raft: keyspace.open_partition("raft", PartitionCreateOptions::default())?,
-            versions: keyspace.open_partition("versions", PartitionCreateOptions::default())?,
-            keyspace,
-        };
-        // After a kill, some of what was recovered may still be only in the page cache.
-        store.sync()?;
-        Ok(store)
+    pub fn new(engine: Arc<dyn Engine>) -> Self {
+        Self(engine)
+    }
+
+    /// `None` until the node has founded or joined a cluster.
+    pub fn membership(&self) -> anyhow::Result<Option<Membership>> {
+        self.record(keys::MEMBERSHIP)
+    }
+
+    pub fn clock_floor(&self) -> anyhow::Result<u64> {
+        Ok(self.record(keys::CLOCK_FLOOR)?.unwrap_or(0))
+    }
+
+    fn record<T: DeserializeOwned>(&self, key: &[u8]) -> anyhow::Result<Option<T>> {
+        let row = self.0.scan(key..&[key, &[0]].concat()).next().transpose()?;
+        Ok(row.map(|row| postcard::from_bytes(&row.1)).transpose()?)
     }
 
     /// The log of every range, the liveness range's last.
@@ -73,55 +48,64 @@ impl Store {
         let mut logs: Vec<Log> = (0..=identity.ranges)
             .map(|_| new_log(RangeState::default()))
             .collect();
-        for item in self.raft.iter() {
-            let (key, value) = item?;
-            let mut key = &key[..];
-            let log = logs.get_mut(key.try_get_u32()? as usize);
+        for row in self.0.scan(&[keys::RAFT]..&[keys::RAFT + 1]) {
+            let (key, value) = row?;
+            let (range, index) = keys::parse_raft_key(&key)?;
+            let log = logs.get_mut(range as usize);
             let log = log.context("the store has more ranges than the FORMAT file says")?;
-            match key.try_get_u64()? {
+            match index {
                 STATE_INDEX => *log = new_log(postcard::from_bytes(&value)?),
-                _ => log.append(Entry::parse_from_bytes(&value)?),
+                _ => log.append(parse_entry(index, &value)?),
             }
         }
         Ok(logs)
     }
 
-    /// Writes everything atomically, without an fsync. fjall may sleep here, to let compaction
-    /// catch up.
-    pub fn commit(&self, writes: &[DiskWrite]) -> anyhow::Result<()> {
-        let mut batch = self.keyspace.batch().durability(None);
-        // A fjall batch has one sequence number, so it should name each key once.
-        let mut raft = BTreeMap::new();
+    /// Writes everything atomically, without an fsync. The engine may sleep here, to let
+    /// compaction catch up.
+    pub fn commit(&self, writes: &[DiskWrite], clock_floor: u64) -> anyhow::Result<()> {
+        let mut changes = Vec::new();
+        // Of several writes to a key, only the last may reach the engine.
+        let (mut raft, mut floor_is_due) = (BTreeMap::new(), false);
         for write in writes {
-            let key = |index| raft_key(write.range, index);
-            for entry in &write.entries {
-                raft.insert(key(entry.index), Some(entry.write_to_bytes()?));
+            let range = write.range;
+            for index in write.overruled.clone() {
+                raft.insert((range, index), None);
             }
-            for index in write.overruled.clone().chain(write.truncated.clone()) {
-                raft.insert(key(index), None);
+            for entry in &write.entries {
+                raft.insert((range, entry.index), Some(encode_entry(entry)));
+            }
+            for index in write.truncated.clone() {
+                raft.insert((range, index), None);
             }
             if let Some(state) = &write.state {
-                raft.insert(key(STATE_INDEX), Some(encode(state)));
+                raft.insert((range, STATE_INDEX), Some(encode(state)));
             }
-            for version in &write.versions {
+            for version in write.versions() {
                 let key = version_key(&version.key, version.timestamp);
-                batch.insert(&self.versions, key, encode(&version.value));
+                changes.push((key, Some(encode(&version.value))));
             }
-        }
-        for (key, value) in raft {
-            match value {
-                Some(value) => batch.insert(&self.raft, key, value),
-                None => batch.remove(&self.raft, key),
+            for (key, value) in &write.snapshot_rows {
+                changes.push((key.to_vec(), Some(value.to_vec())));
             }
+            if let Some(membership) = &write.membership {
+                changes.push((keys::MEMBERSHIP.to_vec(), Some(encode(membership))));
+            }
+            floor_is_due |= write.membership.is_some() || write.promise.is_some();
         }
-        if !batch.is_empty() {
-            batch.commit()?;
+        if floor_is_due {
+            changes.push((keys::CLOCK_FLOOR.to_vec(), Some(encode(&clock_floor))));
         }
-        Ok(())
+        let raft = raft.into_iter();
+        changes.extend(raft.map(|((range, index), value)| (raft_key(range, index), value)));
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.0.commit(changes)
     }
 
     pub fn sync(&self) -> anyhow::Result<()> {
-        Ok(self.keyspace.persist(PersistMode::SyncData)?)
+        self.0.sync()
     }
 
     /// A prefix of `indexes`, of about `max_bytes` at most. Empty if the log was truncated since.
@@ -132,27 +116,34 @@ impl Store {
         max_bytes: usize,
     ) -> anyhow::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for index in indexes {
-            let Some(value) = self.raft.get(raft_key(range, index))? else {
-                break;
-            };
-            let entry = Entry::parse_from_bytes(&value)?;
-            bytes += entry_size(&entry);
-            entries.push(entry);
-            if bytes >= max_bytes {
+        let (start, end) = (raft_key(range, indexes.start), raft_key(range, indexes.end));
+        for (index, row) in indexes.zip(self.0.scan(&start..&end)) {
+            let (key, value) = row?;
+            if bytes >= max_bytes || key != raft_key(range, index) {
                 break;
             }
+            let entry = parse_entry(index, &value)?;
+            bytes += entry_size(&entry);
+            entries.push(entry);
         }
         Ok(entries)
     }
 
-    /// The value of `key` just before `timestamp`.
-    pub fn value_before(&self, key: &[u8], timestamp: Timestamp) -> anyhow::Result<Option<Bytes>> {
-        let older = version_key(key, Timestamp::ZERO)..version_key(key, timestamp);
-        match self.versions.range(older).next_back() {
-            Some(item) => Ok(postcard::from_bytes(&item?.1)?),
-            None => Ok(None),
-        }
+    /// The value that `key` had just before `timestamp`, and when that was written.
+    pub fn value_before(
+        &self,
+        key: &[u8],
+        timestamp: Timestamp,
+    ) -> anyhow::Result<Option<(Bytes, Timestamp)>> {
+        let (start, end) = (
+            version_key(key, Timestamp::ZERO),
+            version_key(key, timestamp),
+        );
+        let Some((key, value)) = self.0.scan(&start..&end).next_back().transpose()? else {
+            return Ok(None);
+        };
+        let value: Option<Bytes> = postcard::from_bytes(&value)?;
+        Ok(value.zip(Some(keys::timestamp_of(&key)?)))
     }
 
     /// The versions from `start` up to the key `end`, by key and then by timestamp.
@@ -160,11 +151,14 @@ impl Store {
         &self,
         start: (&[u8], Timestamp),
         end: &[u8],
-    ) -> impl Iterator<Item = anyhow::Result<Version>> + use<> {
-        let keys = version_key(start.0, start.1)..version_key(end, Timestamp::ZERO);
-        self.versions.range(keys).map(|item| {
-            let (key, value) = item?;
-            let (key, timestamp) = parse_version_key(&key)?;
+    ) -> impl Iterator<Item = anyhow::Result<Version>> + use<'_> {
+        let (start, end) = (
+            version_key(start.0, start.1),
+            version_key(end, Timestamp::ZERO),
+        );
+        self.0.scan(&start..&end).map(|row| {
+            let (key, value) = row?;
+            let (key, timestamp) = keys::parse_version_key(&key)?;
             Ok(Version {
                 key,
                 timestamp,
@@ -173,61 +167,41 @@ impl Store {
             })
         })
     }
-}
 
-fn raft_key(range: RangeId, index: u64) -> [u8; 12] {
-    let mut key = [0; 12];
-    key[..4].copy_from_slice(&range.to_be_bytes());
-    key[4..].copy_from_slice(&index.to_be_bytes());
-    key
-}
-
-/// Sorts by key and then by timestamp: `00` in the key becomes `00 01`, and `00 00` ends it.
-fn version_key(key: &[u8], timestamp: Timestamp) -> Vec<u8> {
-    let mut encoded = Vec::with_capacity(key.len() + 16);
-    for &byte in key {
-        encoded.push(byte);
-        if byte == 0 {
-            encoded.push(1);
-        }
-    }
-    encoded.put_u16(0);
-    encoded.put_u64(timestamp.wall);
-    encoded.put_u32(timestamp.logical);
-    encoded
-}
-
-fn parse_version_key(mut encoded: &[u8]) -> anyhow::Result<(Bytes, Timestamp)> {
-    let mut key = Vec::with_capacity(encoded.len());
-    loop {
-        let byte = encoded.try_get_u8()?;
-        if byte == 0 && encoded.try_get_u8()? == 0 {
-            let timestamp = Timestamp::new(encoded.try_get_u64()?, encoded.try_get_u32()?);
-            return Ok((key.into(), timestamp));
-        }
-        key.push(byte);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn version_keys_parse_back_and_sort_by_key_then_timestamp() {
-        let keys: [&[u8]; 6] = [b"\0", b"a", b"a\0", b"a\0\0", b"a\x01", b"a\xff"];
-        let timestamps = [(1, 0), (1, 7), (u64::MAX, 0)].map(|(w, l)| Timestamp::new(w, l));
-        let mut previous = Vec::new();
-        for key in keys {
-            for timestamp in timestamps {
-                let encoded = version_key(key, timestamp);
-                assert!(previous < encoded);
-                assert_eq!(
-                    parse_version_key(&encoded).unwrap(),
-                    (key.into(), timestamp)
-                );
-                previous = encoded;
+    /// The first stored versions in `keys` whose timestamps are `wanted`, about `max_bytes` at
+    /// most, and the key to go on from if there may be more.
+    pub fn snapshot_piece(
+        &self,
+        keys: Range<&[u8]>,
+        wanted: impl Fn(Timestamp) -> bool,
+        max_bytes: usize,
+    ) -> anyhow::Result<(Vec<Row>, Option<Bytes>)> {
+        ensure!(keys.start <= keys.end, "a snapshot's keys are reversed");
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        for (seen, row) in self.0.scan(keys).enumerate() {
+            let (key, value) = row?;
+            if bytes >= max_bytes || seen == PIECE_ROWS {
+                return Ok((rows, Some(key)));
+            }
+            if wanted(keys::timestamp_of(&key)?) {
+                bytes += key.len() + value.len();
+                rows.push((key, value));
             }
         }
+        Ok((rows, None))
     }
+}
+
+pub(super) fn encode_entry(entry: &Entry) -> Vec<u8> {
+    [&entry.term.to_be_bytes()[..], &entry.data].concat()
+}
+
+fn parse_entry(index: u64, value: &[u8]) -> anyhow::Result<Entry> {
+    let (term, data) = value.split_first_chunk().context("a log entry is short")?;
+    Ok(Entry {
+        index,
+        term: u64::from_be_bytes(*term),
+        data: Bytes::copy_from_slice(data),
+        ..Entry::default()
+    })
 }

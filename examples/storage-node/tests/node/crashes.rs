@@ -197,7 +197,7 @@ fn sleeping_ranges_replace_a_dead_leader_and_catch_it_up_unasked() {
         let groups = f64::from(RANGES + 1);
         until(async || total(&survivors, "node_led_ranges").await.unwrap() == groups).await;
 
-        // Several messages' worth, which the leaders have to read back from their disks.
+        // Several messages' worth, which are cut from the log and must come in a snapshot.
         for key in 0..16u8 {
             put(survivors[0], [key], vec![key; 100_000]).await;
         }

@@ -1,11 +1,16 @@
 //! The node as its clients and its operator see it.
 
 mod api;
+mod conditions;
 mod crashes;
+mod damage;
 mod feeds;
+mod limits;
+mod membership;
 #[path = "../../../../tests/oracle/mod.rs"]
 mod oracle;
 mod overload;
 mod process;
+mod serve;
 mod support;
 mod upgrade;

@@ -8,12 +8,13 @@ use parking_lot::{Condvar, Mutex};
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
+use turnwheel::Pinning;
 use turnwheel::kv::Timestamp;
 use turnwheel_node::load::client::{metric, total};
 use turnwheel_node::load::cluster::{free_address, settle};
-use turnwheel_node::{Config, Node};
+use turnwheel_node::{Config, Limits, Node};
 
-use crate::support::{Feed, cluster, get, put, run, send, try_write, until};
+use crate::support::{Feed, cluster, get, leaders_are_spread, put, run, send, try_write, until};
 
 /// Holds up every fsync while it is shut.
 #[derive(Default)]
@@ -56,12 +57,15 @@ impl GatedCluster {
                 ranges: Some(ranges),
                 // If a run ever waited for the disk, nothing else would run.
                 workers: Some(1),
+                pinning: Pinning::Off,
+                limits: Limits::default(),
             };
             let gate = Arc::clone(&gate);
             let node = Node::start(&config, Some(Arc::new(move || gate.pass()))).await;
             started.push(node.unwrap());
         }
         let http: Vec<_> = started.iter().map(Node::http_address).collect();
+        leaders_are_spread(&http).await;
         settle(&http).await.unwrap();
         Self {
             gate,
@@ -215,5 +219,19 @@ fn one_feed_too_many_gets_a_503() {
         for feed in &mut feeds {
             assert_eq!(feed.values_until(written).await.len(), 1);
         }
+    });
+}
+
+#[test]
+fn a_burst_of_large_writes_through_a_follower_is_applied_once() {
+    run(async {
+        let cluster = cluster(3, 1).await;
+        leaders_are_spread(&cluster.http).await;
+        // More than the queue to the leader holds.
+        let writes = flood(cluster.http[2], 55, 1 << 20).join_all().await;
+        assert_eq!(writes.iter().flatten().count(), 55, "{writes:?}");
+        get(cluster.http[0], "after").await;
+        let applied = metric(cluster.http[0], "node_writes_applied_total").await;
+        assert_eq!(applied.unwrap(), 55.0);
     });
 }

@@ -1,9 +1,6 @@
 //! One process: its options, its directory, its Raft port and SIGTERM.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,49 +8,15 @@ use tokio::net::TcpStream;
 use turnwheel_node::load::client::metric;
 use turnwheel_node::load::cluster::free_address;
 
-use crate::support::{Feed, PROGRAM, cluster, get, put, run};
-
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// The node and its address, or what it said when it refused to start.
-fn serve(directory: &Path, options: &[&str]) -> Result<(Process, String), String> {
-    let mut command = Command::new(PROGRAM);
-    command.args(["serve", "--http", "127.0.0.1:0", "--dir"]);
-    command.arg(directory).args(options);
-    command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut process = Process(command.spawn().unwrap());
-    let mut output = BufReader::new(process.0.stdout.take().unwrap()).lines();
-    if let Some(greeting) = output.next() {
-        let greeting = greeting.unwrap();
-        let address = greeting
-            .split(' ')
-            .find_map(|it| it.strip_prefix("http://"));
-        return Ok((process, address.unwrap().to_owned()));
-    }
-    assert!(matches!(process.0.wait().unwrap().code(), Some(1 | 2)));
-    Err(std::io::read_to_string(process.0.stderr.take().unwrap()).unwrap())
-}
-
-#[track_caller]
-fn assert_refused(directory: &Path, options: &[&str], cause: &str) {
-    let message = serve(directory, options).err().expect("it started");
-    assert!(message.contains(cause), "{message}");
-}
+use crate::serve::{assert_refused, serve};
+use crate::support::{Feed, cluster, get, put, run};
 
 #[test]
 fn a_directory_is_opened_only_as_what_it_was_created_for() {
     run(async {
         let parent = tempfile::tempdir().unwrap();
         let directory = &parent.path().join("new/node");
-        let (process, address) = serve(directory, &[]).unwrap();
-        let node = address.parse().unwrap();
+        let (process, node) = serve(directory, &[]).unwrap();
         assert_eq!(metric(node, "node_ranges").await.unwrap(), 256.0);
         put(node, "kept", "yes").await;
         assert_refused(directory, &[], "another process is using it");
@@ -63,14 +26,14 @@ fn a_directory_is_opened_only_as_what_it_was_created_for() {
         assert_refused(parent.path(), &[], "has no FORMAT file");
         let format = directory.join("FORMAT");
         let original = fs::read(&format).unwrap();
-        fs::write(&format, r#"{"version": 2, "other": true}"#).unwrap();
-        assert_refused(directory, &[], "format version 2");
+        fs::write(&format, r#"{"version": 3, "other": true}"#).unwrap();
+        assert_refused(directory, &[], "format version 3");
         fs::write(&format, "").unwrap();
         assert_refused(directory, &[], "FORMAT file is damaged");
 
         fs::write(&format, original).unwrap();
         let (_process, address) = serve(directory, &[]).unwrap();
-        assert_eq!(get(address.parse().unwrap(), "kept").await.unwrap(), "yes");
+        assert_eq!(get(address, "kept").await.unwrap(), "yes");
     });
 }
 
@@ -82,6 +45,8 @@ fn bad_options_are_refused_before_anything_is_written() {
     assert_refused(directory, &["--id", "0"], "--id is 0");
     assert_refused(directory, &["--ranges", "0"], "--ranges");
     assert_refused(directory, &["--workers", "0"], "worker");
+    assert_refused(directory, &["--pinning", "sometimes"], "auto, off");
+    assert_refused(directory, &["--pinning", "99999"], "99999");
     assert_refused(directory, &["--peers", "127.0.0.1"], "HOST:PORT");
     assert_eq!(fs::read_dir(directory).unwrap().count(), 0);
 }
@@ -107,27 +72,43 @@ fn sigterm_ends_feeds_cleanly_and_keeps_the_data() {
 }
 
 #[test]
-fn the_raft_port_hangs_up_on_another_cluster_and_on_bad_frames() {
+fn the_raft_port_hangs_up_on_other_sizes_and_on_bad_frames() {
     run(async {
         let directory = tempfile::tempdir().unwrap();
         let raft = free_address().unwrap().to_string();
         let (_process, http) = serve(directory.path(), &["--peers", &raft]).unwrap();
         let greeting = |ranges: u32| {
             let one = 1u64.to_be_bytes();
-            [&b"twnode/1"[..], &one, &one, &ranges.to_be_bytes()].concat()
+            [&b"twnode/2"[..], &one, &one, &ranges.to_be_bytes()].concat()
         };
-        let unknown_range = [&[0, 0, 0, 13][..], &[0xff; 13]].concat();
+        // A question for the node's status, from a node 9.
+        let unknown_node = vec![0, 0, 0, 5, 9, 0, 0, 1, 0];
         let inputs = [
             greeting(255),
             [greeting(256), vec![0xff; 4]].concat(),
             [greeting(256), vec![0, 0, 0, 1, 0]].concat(),
-            [greeting(256), unknown_range].concat(),
+            [greeting(256), unknown_node].concat(),
         ];
         for input in inputs {
             let mut stream = TcpStream::connect(&raft).await.unwrap();
             stream.write_all(&input).await.unwrap();
             assert!(stream.read_u8().await.is_err());
         }
-        put(http.parse().unwrap(), "still", "serving").await;
+        put(http, "still", "serving").await;
+    });
+}
+
+#[test]
+fn the_log_has_elections_and_refusals() {
+    run(async {
+        let directory = tempfile::tempdir().unwrap();
+        let raft = free_address().unwrap().to_string();
+        let options = ["--ranges", "1", "--peers", &raft, "--pinning", "off"];
+        let (mut process, node) = serve(directory.path(), &options).unwrap();
+        put(node, "a", "1").await;
+        process.wait_for_log("won an election range=0 term=1");
+        let mut stream = TcpStream::connect(&raft).await.unwrap();
+        stream.write_all(&[0; 28]).await.unwrap();
+        process.wait_for_log("refused the Raft connection");
     });
 }

@@ -7,8 +7,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use turnwheel::kv::Timestamp;
-use turnwheel_node::load::client::{Connection, key_path};
+use turnwheel_node::load::client::{Connection, key_path, metric};
 use turnwheel_node::load::cluster::{Cluster, settle};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_turnwheel-node");
@@ -36,6 +38,33 @@ pub async fn cluster(nodes: usize, ranges: u32) -> Cluster {
     let cluster = Cluster::start(PROGRAM, nodes, ranges).unwrap();
     settle(&cluster.http).await.unwrap();
     cluster
+}
+
+/// Waits until each node leads its share of the ranges.
+pub async fn leaders_are_spread(nodes: &[SocketAddr]) {
+    for (position, &node) in nodes.iter().enumerate() {
+        let ranges = metric(node, "node_ranges").await.unwrap() as usize;
+        let share = (position..=ranges).step_by(nodes.len()).count() as f64;
+        until(async || metric(node, "node_led_ranges").await.unwrap() == share).await;
+    }
+}
+
+/// The status and the body of `GET /health`.
+pub async fn health(node: SocketAddr) -> (u16, String) {
+    let (status, body) = send(node, "GET", "/health", "").await.unwrap();
+    (status, String::from_utf8(body.into()).unwrap())
+}
+
+pub async fn until_healthy(node: SocketAddr) {
+    until(async || health(node).await.0 == 200).await;
+}
+
+/// Sends `request` as it is, and returns all that comes until the node hangs up.
+pub async fn send_raw(node: SocketAddr, request: &str) -> String {
+    let (mut stream, mut answer) = (TcpStream::connect(node).await.unwrap(), String::new());
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_to_string(&mut answer).await.unwrap();
+    answer
 }
 
 pub async fn send(

@@ -8,7 +8,10 @@ use std::process::Command;
 use serde_json::Value;
 use turnwheel_node::load::cluster::Cluster;
 
-use crate::support::{PROGRAM, Versions, bytes, get, put, run, stored_versions, timestamp};
+use crate::serve::{Process, assert_refused, change_byte, serve};
+use crate::support::{
+    PROGRAM, Versions, bytes, get, put, run, stored_versions, timestamp, until, until_healthy,
+};
 
 /// A recorded cluster that has yet to start, and all that it had acknowledged.
 fn recorded(name: &str, nodes: usize) -> (Cluster, Versions) {
@@ -61,6 +64,50 @@ fn a_released_cluster_opens_whole_and_catches_up_the_node_that_was_behind() {
         cluster.start_nodes(&[0, 1, 2]).unwrap();
         for &node in &cluster.http {
             assert_holds(node, &history).await;
+            // Only a node that knows its cluster's ID is healthy.
+            until_healthy(node).await;
         }
     });
+}
+
+#[test]
+fn a_migration_that_is_killed_goes_on_at_the_next_start() {
+    run(async {
+        let (cluster, history) = recorded("single", 1);
+        let directory = &cluster.directory(0);
+        let format = || fs::read_to_string(directory.join("FORMAT")).unwrap();
+        for stage in ["store.copy", "store.new/keyspaces/1"] {
+            let _process = Process::spawn(directory, &[]);
+            until(async || directory.join(stage).exists() || format().contains(":2,")).await;
+        }
+        let (process, node) = serve(directory, &[]).unwrap();
+        assert_holds(node, &history).await;
+        drop(process);
+
+        // As after a kill that comes once FORMAT is written, and the old store is half gone.
+        fs::rename(directory.join("store"), directory.join("store.new")).unwrap();
+        fs::create_dir_all(directory.join("store/partitions")).unwrap();
+        let (_process, node) = serve(directory, &[]).unwrap();
+        assert_holds(node, &history).await;
+        assert_eq!(fs::read_dir(directory).unwrap().count(), 2);
+    });
+}
+
+#[test]
+fn a_damaged_directory_is_refused_and_left_as_it_is() {
+    let (cluster, _) = recorded("single", 1);
+    let directory = &cluster.directory(0);
+    let cases = [
+        ("store/journals/2", 0, "journal"),
+        ("store/partitions/raft/segments/0", 5000, "checksum"),
+    ];
+    for (file, offset, cause) in cases {
+        change_byte(&directory.join(file), offset);
+        let before = fs::read(directory.join(file)).unwrap();
+        assert_refused(directory, &[], cause);
+        assert!(fs::read(directory.join(file)).unwrap() == before);
+        change_byte(&directory.join(file), offset);
+    }
+    fs::remove_dir_all(directory.join("store")).unwrap();
+    assert_refused(directory, &[], "store is missing");
 }
