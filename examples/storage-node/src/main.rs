@@ -26,6 +26,8 @@ enum Command {
     Load(load::WriteOptions),
     /// Start a temporary cluster on loopback and measure its CPU and memory at rest
     Idle(load::IdleOptions),
+    /// Start a temporary cluster on loopback and measure how long writes wait when a node stops
+    HandOver(load::HandOverOptions),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +62,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(config) => return serve(&config, stopped).await,
         Command::Load(options) => load::measure_writes(options).boxed_local(),
         Command::Idle(options) => load::measure_idle(options).boxed_local(),
+        Command::HandOver(options) => load::measure_hand_over(options).boxed_local(),
     };
     // Dropping a measurement kills its nodes and removes their directories.
     tokio::select! {

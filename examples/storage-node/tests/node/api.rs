@@ -125,8 +125,13 @@ fn metrics_are_in_prometheus_format() {
 
 #[test]
 fn the_measuring_commands_print_figures_and_stop() {
-    for (command, columns) in [("load --clients 8", 7), ("idle", 3)] {
-        let arguments = format!("{command} --ranges 4 --nodes 1 --seconds 2");
+    let commands = [
+        ("load --clients 8 --nodes 1", 7),
+        ("idle --feed --nodes 1", 3),
+        ("hand-over", 3),
+    ];
+    for (command, columns) in commands {
+        let arguments = format!("{command} --ranges 4 --seconds 2");
         let output = Command::new(PROGRAM).args(arguments.split(' ')).output();
         let output = output.unwrap();
         assert!(output.status.success(), "{output:?}");
