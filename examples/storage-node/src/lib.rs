@@ -14,6 +14,8 @@ mod net;
 mod node;
 mod ranges;
 mod replica;
+#[cfg(test)]
+mod simulation;
 mod storage;
 
 pub use config::{Config, Limits};

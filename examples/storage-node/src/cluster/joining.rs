@@ -157,6 +157,10 @@ impl Joining {
     }
 
     fn decide(&mut self, quorum: usize) -> Result<Membership, &'static str> {
+        #[cfg(test)]
+        if crate::simulation::is_planted(crate::simulation::Bug::EmptyNodeVotes) {
+            return Ok(Membership::default());
+        }
         let answers: Vec<Status> = self.answers.iter().flatten().copied().collect();
         let all_answer = answers.len() + 1 == self.answers.len();
         let all_are_empty = answers.iter().all(Status::is_empty);

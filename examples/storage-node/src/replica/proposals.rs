@@ -141,6 +141,10 @@ impl Group {
     /// came twice, through a retry or a repeated message, a late reply to the first would confirm
     /// every read that is queued before the second. So each gets a new number at every replica.
     pub(super) fn unique_read_context(&mut self, context: &[u8]) -> Vec<u8> {
+        #[cfg(test)]
+        if crate::simulation::is_planted(crate::simulation::Bug::ReusedReadContext) {
+            return context.to_vec();
+        }
         self.read_contexts += 1;
         [context, &self.read_contexts.to_be_bytes()].concat()
     }

@@ -14,10 +14,14 @@ use raft::eraftpb::Entry;
 
 pub(crate) use self::directory::Directory;
 pub(crate) use self::engine::Row;
+#[cfg(test)]
+pub(crate) use self::engine::{Change, Engine, Rows};
 pub(crate) use self::keys::stored_span;
 pub(crate) use self::queue::{DiskQueue, DiskWrite, Mutation};
 pub(crate) use self::records::{Applied, Membership, RangeState, StoredTimestamp};
 pub(crate) use self::store::Store;
+#[cfg(test)]
+pub(crate) use self::writer::Batch;
 pub use self::writer::FsyncHook;
 pub(crate) use self::writer::write_until_closed;
 
