@@ -11,6 +11,7 @@ mod callbacks;
 mod client;
 mod error;
 mod frontier;
+mod opening;
 pub(crate) mod running;
 mod scan;
 mod source;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use futures_core::Stream;
 
+use super::opening::Opening;
 use crate::kv::{Bytes, HostError, Span, Timestamp};
-use crate::rangefeed::{Error, Event};
+use crate::rangefeed::{CatchUpPermit, Error, Event, Hub, PermitRequest, Reader, Subscription};
 
 /// One registration's events. A boxed [`Subscription`](crate::rangefeed::Subscription) is one.
 ///
@@ -36,10 +37,17 @@ pub trait Source: Send + Sync + 'static {
         let _ = span;
     }
 
+    /// Hears of a new feed, before its first scan or stream. Pass the reader to
+    /// [`Hub::track`](crate::rangefeed::Hub::track), so that reports show the history that it needs.
+    fn attach(&self, reader: &Reader) {
+        let _ = reader;
+    }
+
     /// Opens a stream over part of one range, with a catch-up scan from the request's start.
     ///
     /// Do not wait here for a catch-up permit: the caller may be the one who has to read another
-    /// stream to free it. Return a stream that waits, or [`Error::Overloaded`].
+    /// stream to free it. Return [a stream that waits](StreamRequest::open_on), or
+    /// [`Error::Overloaded`].
     ///
     /// # Errors
     ///
@@ -79,6 +87,10 @@ impl<S: Source + ?Sized> Source for Arc<S> {
         (**self).refresh(span);
     }
 
+    fn attach(&self, reader: &Reader) {
+        (**self).attach(reader);
+    }
+
     fn open(&self, request: &StreamRequest) -> Result<EventStream, Error> {
         (**self).open(request)
     }
@@ -88,8 +100,8 @@ impl<S: Source + ?Sized> Source for Arc<S> {
     }
 }
 
-/// The argument of [`Source::open`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The argument of [`Source::open`]. Two are equal if they ask for the same events.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StreamRequest {
     /// The keys to watch.
@@ -98,14 +110,47 @@ pub struct StreamRequest {
     pub start: Timestamp,
     /// Whether previous values are wanted.
     pub diff: bool,
+    /// The feed that asks.
+    pub reader: Option<Reader>,
 }
 
 impl StreamRequest {
     /// A request from its parts.
     pub fn new(span: Span, start: Timestamp, diff: bool) -> Self {
-        Self { span, start, diff }
+        Self {
+            span,
+            start,
+            diff,
+            reader: None,
+        }
+    }
+
+    /// Asks `hub` for a catch-up permit, on behalf of the request's reader if it has one.
+    pub fn permit(&self, hub: &Hub) -> PermitRequest {
+        match &self.reader {
+            Some(reader) => hub.catch_up_permit_for(reader),
+            None => hub.catch_up_permit(),
+        }
+    }
+
+    /// A stream that waits for a [permit](Self::permit), calls `register` on the polling thread,
+    /// and then yields the subscription's events.
+    pub fn open_on(
+        &self,
+        hub: &Hub,
+        register: impl FnOnce(CatchUpPermit) -> Result<Subscription, Error> + Send + 'static,
+    ) -> EventStream {
+        Box::pin(Opening::new(self.permit(hub), Box::new(register)))
     }
 }
+
+impl PartialEq for StreamRequest {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.span, self.start, self.diff) == (&other.span, other.start, other.diff)
+    }
+}
+
+impl Eq for StreamRequest {}
 
 /// The argument of [`Source::scan`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -210,7 +210,7 @@ pub struct PushAnswer {
 
 /// Moves old transactions out of the resolved timestamp's way.
 ///
-/// The methods run in the scheduler's blocking pool, in the order below, and for one range never
+/// The methods run off the workers and may block, in the order below, and for one range never
 /// two at a time. After an error, a later tick tries again.
 pub trait Pusher: Send + Sync + 'static {
     /// Pushes the transactions' timestamps to `to`, at top priority, without asking for an abort.

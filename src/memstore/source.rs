@@ -1,14 +1,9 @@
 //! The store as a feed's [`Source`].
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-
-use futures_core::Stream;
-
 use super::MemStore;
 use crate::feed::{EventStream, Row, ScanPage, ScanRequest, Source, StreamRequest};
 use crate::kv::{Bytes, HostError, Span, Timestamp};
-use crate::rangefeed::{Error, Event, PermitRequest, Subscription};
+use crate::rangefeed::{Error, Reader};
 
 impl Source for MemStore {
     fn now(&self) -> Timestamp {
@@ -25,10 +20,16 @@ impl Source for MemStore {
         Ok(ranges.iter().map(|range| range.start().clone()).collect())
     }
 
+    fn attach(&self, reader: &Reader) {
+        self.hub().track(reader);
+    }
+
     fn open(&self, request: &StreamRequest) -> Result<EventStream, Error> {
-        let permit = self.hub().catch_up_permit();
-        let stream = StoreStream::Queued(self.clone(), request.clone(), permit);
-        Ok(Box::pin(stream))
+        let (store, span) = (self.clone(), request.span.clone());
+        let (start, diff) = (request.start, request.diff);
+        Ok(request.open_on(self.hub(), move |permit| {
+            store.register(span, diff, Some((start, permit)))
+        }))
     }
 
     fn scan(&self, request: &ScanRequest) -> Result<ScanPage, Error> {
@@ -48,33 +49,5 @@ fn feed_error(error: super::Error) -> Error {
             threshold,
         } => Error::BelowGcThreshold { start, threshold },
         other => Error::Host(HostError::new(other)),
-    }
-}
-
-/// Registers once it has a catch-up permit, so that the caller never waits for one.
-enum StoreStream {
-    Queued(MemStore, StreamRequest, PermitRequest),
-    Registered(Subscription),
-    Refused,
-}
-
-impl Stream for StoreStream {
-    type Item = Result<Event, Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if let Self::Queued(store, request, permit) = &mut *self {
-            let catch_up = (request.start, ready!(Pin::new(permit).poll(cx)));
-            match store.register(request.span.clone(), request.diff, Some(catch_up)) {
-                Ok(subscription) => *self = Self::Registered(subscription),
-                Err(error) => {
-                    *self = Self::Refused;
-                    return Poll::Ready(Some(Err(error)));
-                }
-            }
-        }
-        match &mut *self {
-            Self::Registered(subscription) => Pin::new(subscription).poll_next(cx),
-            _ => Poll::Ready(None),
-        }
     }
 }

@@ -109,6 +109,14 @@ pub enum Recovery {
 }
 
 impl Error {
+    /// Whether the library itself ends streams with this, for lack of room.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        matches!(
+            self,
+            Self::SlowConsumer | Self::EntryTooLarge { .. } | Self::Overloaded
+        )
+    }
+
     /// What a client should do about this error.
     pub fn recovery(&self) -> Recovery {
         match self {
@@ -226,5 +234,31 @@ pub enum Violation {
         key: Bytes,
         /// Its timestamp.
         timestamp: Timestamp,
+    },
+    /// A new value or intent is at or below the closed timestamp, as after a clock went back.
+    #[error("a write at {timestamp} is not above the closed timestamp {closed}")]
+    NotAboveClosed {
+        /// The write's timestamp.
+        timestamp: Timestamp,
+        /// The closed timestamp.
+        closed: Timestamp,
+    },
+    /// An op's previous value is not the value of the op before it.
+    #[error("the previous value of {key:?} at {timestamp} is not the one that was written")]
+    WrongPrevious {
+        /// The key.
+        key: Bytes,
+        /// The op's timestamp.
+        timestamp: Timestamp,
+    },
+    /// A scan at one timestamp returned a row that was written later.
+    #[error("a scan at {scan} returned {key:?} as written at {timestamp}")]
+    RowAfterScan {
+        /// The row's key.
+        key: Bytes,
+        /// When the row was written.
+        timestamp: Timestamp,
+        /// The timestamp that was asked for.
+        scan: Timestamp,
     },
 }

@@ -1,4 +1,7 @@
-use crate::kv::Span;
+use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
+
+use crate::kv::{Bytes, Span};
 
 /// The keys for which subscribers need values, and previous values.
 ///
@@ -39,34 +42,51 @@ impl Filter {
     }
 }
 
-/// Sorted spans that neither overlap nor touch.
+/// Spans that neither overlap nor touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct SpanSet(Vec<Span>);
+struct SpanSet {
+    /// Apart from the others, because most ranges need one span and an idle range must stay small.
+    last: Option<Box<Span>>,
+    by_end: BTreeMap<Bytes, Span>,
+}
 
 impl SpanSet {
-    fn first_ending_above(&self, key: &[u8]) -> Option<&Span> {
-        self.0.get(self.0.partition_point(|span| span.end() <= key))
+    /// The first span whose end lies beyond `bound`.
+    fn first_ending(&self, bound: Bound<&[u8]>) -> Option<&Span> {
+        let ends = (bound, Bound::Unbounded);
+        let earlier = self.by_end.range::<[u8], _>(ends).next();
+        let last = self.last.as_deref();
+        earlier
+            .map(|(_, span)| span)
+            .or(last.filter(|it| RangeBounds::<[u8]>::contains(&ends, &it.end()[..])))
     }
 
     fn contains_key(&self, key: &[u8]) -> bool {
-        self.first_ending_above(key)
+        self.first_ending(Bound::Excluded(key))
             .is_some_and(|span| span.start() <= key)
     }
 
     fn overlaps(&self, other: &Span) -> bool {
-        self.first_ending_above(other.start())
+        self.first_ending(Bound::Excluded(other.start()))
             .is_some_and(|span| span.start() < other.end())
     }
 
     fn insert(&mut self, new: &Span) {
-        let first = self.0.partition_point(|span| span.end() < new.start());
-        let last = self.0.partition_point(|span| span.start() <= new.end());
-        let touched = self.0[first..last].iter();
-        let merged = touched.fold(new.clone(), |merged, span| merged.hull(span));
-        if self.0.is_empty() {
-            // Most ranges need one span, and an idle range must stay small.
-            self.0.reserve_exact(1);
+        let mut merged = new.clone();
+        while let Some(touched) = self.first_ending(Bound::Included(new.start()))
+            && touched.start() <= new.end()
+        {
+            merged = merged.hull(touched);
+            let end = touched.end().clone();
+            if self.by_end.remove(&end).is_none() {
+                self.last = None;
+            }
         }
-        self.0.splice(first..last, [merged]);
+        let earlier = match &self.last {
+            Some(last) if last.end() > merged.end() => Some(merged),
+            _ => self.last.replace(Box::new(merged)).map(|span| *span),
+        };
+        self.by_end
+            .extend(earlier.map(|span| (span.end().clone(), span)));
     }
 }

@@ -34,7 +34,9 @@
 
 // Each module imports only from those above it in this table.
 //
-//   error, event, filter, contain   plain types
+//   error, event, filter, reader,   plain types
+//   report, contain
+//   background                      timers, and jobs off the workers
 //   memory                          charges, the byte pool, eviction
 //   catch_up                        scans and their permits
 //   outbox                          what waits for one subscriber
@@ -47,9 +49,10 @@
 // `subscriber`.
 //
 // Locks nest in three ways only: a range's inbox, then its pool; an outbox, then a set's ready
-// list; the ticker, then the scheduler's own.
+// list or a reader; the ticker, then the scheduler's own.
 // Wakers, payloads and host objects are woken or dropped after the guards.
 
+mod background;
 mod catch_up;
 mod contain;
 mod error;
@@ -60,6 +63,8 @@ pub(crate) mod memory;
 pub(crate) mod outbox;
 mod processor;
 pub(crate) mod range;
+mod reader;
+mod report;
 mod store;
 mod subscriber;
 #[cfg(all(test, not(turnwheel_loom)))]
@@ -72,4 +77,6 @@ pub use filter::Filter;
 pub use host::{Hub, HubBuilder, RangeBuilder, Rangefeed, Registration};
 pub use processor::Status;
 pub use range::SyncPoint;
+pub use reader::Reader;
+pub use report::{FeedReport, Report, ScanReport};
 pub use subscriber::{Subscription, SubscriptionSet};

@@ -12,6 +12,8 @@ mod support;
 mod callbacks;
 mod client;
 mod limits;
+mod liveness;
+mod reports;
 mod scan;
 mod scenarios;
 mod simulation;

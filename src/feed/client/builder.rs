@@ -8,12 +8,15 @@ use crate::feed::backoff::Pacer;
 use crate::feed::scan::DEFAULT_PAGE_BYTES;
 use crate::feed::{Backoff, Error, Frontier, Scan, Source};
 use crate::kv::{Span, Timestamp};
+use crate::rangefeed::Reader;
 
 /// Sets up a [`Client`]. It comes from [`Client::builder`].
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
     source: Arc<dyn Source>,
+    name: String,
+    reader: Option<Reader>,
     spans: Vec<Span>,
     start: Timestamp,
     streams: streams::Options,
@@ -29,6 +32,8 @@ impl Builder {
     pub(super) fn new(source: Arc<dyn Source>) -> Self {
         Self {
             source,
+            name: String::new(),
+            reader: None,
             spans: Vec::new(),
             start: Timestamp::ZERO,
             streams: streams::Options {
@@ -43,6 +48,21 @@ impl Builder {
             scan_page_bytes: DEFAULT_PAGE_BYTES,
             scanned: Vec::new(),
         }
+    }
+
+    /// Names the feed in the host's [reports](crate::rangefeed::Hub::report).
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Reads on behalf of `reader`, instead of a reader of its own with the [name](Self::name).
+    ///
+    /// The caller then moves its [frontier](Reader::set_frontier). So a consumer that saves its
+    /// progress now and then keeps the history that it would need after a crash.
+    pub fn reader(mut self, reader: Reader) -> Self {
+        self.reader = Some(reader);
+        self
     }
 
     /// Adds a span to watch. Keys in several spans are watched once.
@@ -138,7 +158,10 @@ impl Builder {
         let start = super::real_start(&*self.source, self.start)?;
         let frontier: Frontier = self.spans.iter().map(|s| (s.clone(), start)).collect();
         let scan = self.initial_scan.then(|| self.scan_at(start));
-        let mut streams = Streams::new(self.source, self.streams, Pacer::new(self.backoff));
+        let owns_reader = self.reader.is_none();
+        let reader = (self.reader).unwrap_or_else(|| Reader::new(self.name, frontier.timestamp()));
+        self.source.attach(&reader);
+        let mut streams = Streams::new(self.source, reader, self.streams, Pacer::new(self.backoff));
         for (span, start) in frontier.entries() {
             streams.add(span, start);
         }
@@ -148,6 +171,7 @@ impl Builder {
             frontier,
             start,
             risen_from: None,
+            owns_reader,
             restart_on_failure: self.restart_on_failure,
             failure: None,
         })

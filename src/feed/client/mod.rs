@@ -63,6 +63,8 @@ pub struct Client {
     start: Timestamp,
     /// The minimum before a rise that has yet to be announced.
     risen_from: Option<Timestamp>,
+    /// If not, the reader's frontier is the caller's to move.
+    owns_reader: bool,
     restart_on_failure: bool,
     failure: Option<Error>,
 }
@@ -149,11 +151,12 @@ impl Client {
         self.try_poll(now)
     }
 
-    /// Waits up to `timeout` for the next item, by the real clock. Do not call it inside a run.
+    /// Waits up to `timeout` for the next item, by the real clock.
     ///
     /// # Errors
     ///
-    /// As for [`poll_recv`](Self::poll_recv).
+    /// As for [`poll_recv`](Self::poll_recv). [`Error::WouldDeadlock`] if it would have to wait
+    /// inside a run; the feed goes on.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Item>, Error> {
         recv_timeout(self, timeout)
     }
@@ -183,6 +186,7 @@ impl Client {
         let start = real_start(self.streams.source(), start)?;
         self.frontier.add(&span, start);
         self.streams.add(span, start);
+        self.report_frontier();
         Ok(())
     }
 
@@ -191,6 +195,7 @@ impl Client {
         self.risen_from.get_or_insert(self.frontier.timestamp());
         self.frontier.remove(span);
         self.streams.remove(span);
+        self.report_frontier();
         if let Some(scan) = &mut self.scan {
             scan.remove(span);
         }
@@ -207,6 +212,15 @@ impl Client {
         self.start
     }
 
+    fn report_frontier(&self) {
+        if self.owns_reader {
+            self.streams.reader.set_frontier(match self.failure {
+                None => self.frontier.timestamp(),
+                Some(_) => Timestamp::ZERO,
+            });
+        }
+    }
+
     fn observe(&mut self, item: &Item) {
         match item {
             Item::Event(Event::Checkpoint { span, timestamp }) => {
@@ -214,6 +228,7 @@ impl Client {
                 if self.frontier.forward(span, *timestamp) {
                     self.risen_from = Some(before);
                     self.streams.forget_restarts();
+                    self.report_frontier();
                 }
             }
             Item::ScanDone => self.scan = None,
@@ -239,6 +254,7 @@ impl Client {
         self.streams.close();
         self.scan = None;
         self.failure = Some(error.clone());
+        self.report_frontier();
     }
 }
 

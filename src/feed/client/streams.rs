@@ -10,7 +10,7 @@ use super::ready::ReadySet;
 use crate::feed::backoff::Pacer;
 use crate::feed::{Error, Frontier, Source, StreamRequest};
 use crate::kv::{Bytes, Span, Timestamp};
-use crate::rangefeed::{self, Event, Recovery};
+use crate::rangefeed::{self, Event, Reader, Recovery};
 
 /// How many events one stream may yield before the next has its turn.
 const EVENTS_PER_TURN: u32 = 64;
@@ -26,6 +26,7 @@ pub(super) struct Options {
 
 pub(super) struct Streams {
     source: Arc<dyn Source>,
+    pub(super) reader: Reader,
     options: Options,
     pacer: Pacer,
     pieces: Pieces,
@@ -36,9 +37,15 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new(source: Arc<dyn Source>, options: Options, pacer: Pacer) -> Self {
+    pub(super) fn new(
+        source: Arc<dyn Source>,
+        reader: Reader,
+        options: Options,
+        pacer: Pacer,
+    ) -> Self {
         Self {
             source,
+            reader,
             options,
             pacer,
             pieces: Pieces::default(),
@@ -140,7 +147,8 @@ impl Streams {
     }
 
     fn open(&mut self, piece: &Piece) -> Result<(), rangefeed::Error> {
-        let request = StreamRequest::new(piece.span.clone(), piece.resume, self.options.diff);
+        let mut request = StreamRequest::new(piece.span.clone(), piece.resume, self.options.diff);
+        request.reader = Some(self.reader.clone());
         let stream = self.source.open(&request)?;
         let key = piece.span.start();
         let state = State::Open(stream, self.ready.waker(key.clone()));

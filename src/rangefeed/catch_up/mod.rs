@@ -1,5 +1,7 @@
 //! Reading a registration's history, and the store-wide limit on doing so.
 
+mod deletions;
+mod ledger;
 mod permit;
 mod scan;
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::ops::ControlFlow;
 
+use super::deletions::{Coverage, Fragment, Fragments};
 use crate::kv::{Bytes, RangeDeletion, Snapshot, Span, Timestamp, Version};
 use crate::rangefeed::error::{Error, Violation};
 use crate::rangefeed::event::Event;
@@ -33,7 +34,7 @@ struct Deletions {
     /// Those above the start.
     to_emit: Peekable<Fragments>,
     /// All of them: one at or below the start still hides a previous value.
-    covering: Peekable<Fragments>,
+    covering: Coverage,
 }
 
 impl Scan {
@@ -105,7 +106,7 @@ impl Scan {
         let new = clipped.clone().filter(|it| it.timestamp > self.start);
         Ok(Deletions {
             to_emit: Fragments::new(new.collect()).peekable(),
-            covering: Fragments::new(clipped.filter(|_| self.diff).collect()).peekable(),
+            covering: Coverage::new(clipped.filter(|_| self.diff).collect()),
         })
     }
 
@@ -143,7 +144,11 @@ impl Scan {
         (version.timestamp > self.start).then(|| Event::Value {
             previous: older
                 .filter(|older| older.key == version.key)
-                .filter(|older| !deletions.lie_between(older, version.timestamp))
+                .filter(|older| {
+                    !deletions
+                        .covering
+                        .lies_between(&older.key, older.timestamp, version.timestamp)
+                })
                 .and_then(|older| older.value),
             key: version.key,
             timestamp: version.timestamp,
@@ -167,68 +172,5 @@ fn check(
         Err(Violation::ScanOutOfOrder { key, timestamp })
     } else {
         Ok(())
-    }
-}
-
-impl Deletions {
-    /// Whether `older` was range-deleted before `newer`. Keys must be asked in ascending order.
-    fn lie_between(&mut self, older: &Version, newer: Timestamp) -> bool {
-        let is_behind = |fragment: &Fragment| *fragment.span.end() <= older.key;
-        while self.covering.next_if(is_behind).is_some() {}
-        self.covering.peek().is_some_and(|fragment| {
-            let timestamps = &fragment.timestamps;
-            let next = timestamps.get(timestamps.partition_point(|at| *at <= older.timestamp));
-            fragment.span.contains_key(&older.key) && next.is_some_and(|at| *at < newer)
-        })
-    }
-}
-
-/// A span whose keys were all deleted at the same timestamps, oldest first.
-struct Fragment {
-    span: Span,
-    timestamps: Vec<Timestamp>,
-}
-
-/// Cuts overlapping deletions at each other's bounds, in key order. It is lazy, because n
-/// deletions can make n² events.
-struct Fragments {
-    /// By descending start.
-    ahead: Vec<RangeDeletion>,
-    /// Those that cover `position`.
-    open: Vec<RangeDeletion>,
-    position: Bytes,
-}
-
-impl Fragments {
-    fn new(mut deletions: Vec<RangeDeletion>) -> Self {
-        deletions.sort_unstable_by(|a, b| b.span.cmp(&a.span));
-        Self {
-            ahead: deletions,
-            open: Vec::new(),
-            position: Bytes::new(),
-        }
-    }
-}
-
-impl Iterator for Fragments {
-    type Item = Fragment;
-
-    fn next(&mut self) -> Option<Fragment> {
-        self.open.retain(|open| *open.span.end() > self.position);
-        if self.open.is_empty() {
-            self.position = self.ahead.last()?.span.start().clone();
-        }
-        while let Some(next) = self.ahead.pop_if(|it| *it.span.start() == self.position) {
-            self.open.push(next);
-        }
-        let ends = self.open.iter().map(|open| open.span.end());
-        let next_start = self.ahead.last().map(|next| next.span.start());
-        let end = ends.chain(next_start).min()?.clone();
-        let start = std::mem::replace(&mut self.position, end.clone());
-        let mut timestamps: Vec<_> = self.open.iter().map(|open| open.timestamp).collect();
-        timestamps.sort_unstable();
-        timestamps.dedup();
-        let span = Span::new(start, end).ok()?;
-        Some(Fragment { span, timestamps })
     }
 }

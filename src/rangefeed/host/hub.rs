@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,10 @@ use crate::Handle;
 use crate::kv::{Clock, Span, Timestamp};
 use crate::rangefeed::catch_up::{CatchUpPermit, PermitRequest};
 use crate::rangefeed::error::Error;
-use crate::rangefeed::memory::Pool;
+use crate::rangefeed::memory::{Holders, Pool};
 use crate::rangefeed::range::Range;
+use crate::rangefeed::reader::Reader;
+use crate::rangefeed::report::{FeedReport, Report};
 use crate::rangefeed::store::{Settings, Store, refuse_zero};
 
 /// What a store's rangefeeds share: settings, memory pools, catch-up permits and the push tick.
@@ -54,15 +57,66 @@ impl Hub {
     /// Scans advance only as their subscribers read, so a thread that reads subscriptions must not
     /// block for a permit.
     pub fn catch_up_permit(&self) -> PermitRequest {
-        self.0.permits.request()
+        self.0.permits.request(None)
     }
 
-    /// A catch-up permit, if one is free.
+    /// Asks for a catch-up permit on behalf of `reader`, which it also [tracks](Self::track).
+    ///
+    /// Readers take turns for permits, and the registration that gets this one counts as theirs.
+    /// All requests without a reader take turns as one, first come first served.
+    pub fn catch_up_permit_for(&self, reader: &Reader) -> PermitRequest {
+        self.track(reader);
+        self.0.permits.request(Some(reader.clone()))
+    }
+
+    /// Includes `reader` in [reports](Self::report) until its last clone is dropped, also while it
+    /// has no stream.
+    pub fn track(&self, reader: &Reader) {
+        self.0.readers.insert(reader);
+    }
+
+    /// Each feed's lag, buffered bytes, evictions and catch-up progress, and the history that they
+    /// need. It visits every registration, so call it off the workers and not for each write.
+    pub fn report(&self) -> Report {
+        let of_reader = |reader: &Reader| FeedReport {
+            name: Some(reader.name().to_owned()),
+            frontier: reader.frontier(),
+            evictions: reader.evictions(),
+            ..FeedReport::default()
+        };
+        let readers = self.0.readers.all();
+        let mut named: BTreeMap<_, _> = readers.iter().map(|it| (it.id(), of_reader(it))).collect();
+        let mut unnamed = Vec::new();
+        let ranges = self.0.holders.iter().flat_map(Holders::all);
+        for outbox in ranges.flat_map(|range| range.registrations.outboxes()) {
+            match outbox.report() {
+                (None, stream) => unnamed.push(stream),
+                (Some(reader), stream) => {
+                    let feed = named
+                        .entry(reader.id())
+                        .or_insert_with(|| of_reader(&reader));
+                    feed.streams += 1;
+                    feed.buffered_bytes += stream.buffered_bytes;
+                    feed.scans.extend(stream.scans);
+                }
+            }
+        }
+        let mut feeds: Vec<_> = named.into_values().chain(unnamed).collect();
+        let now = self.0.clock.now();
+        for feed in feeds.iter_mut().filter(|feed| !feed.frontier.is_zero()) {
+            feed.lag = Some(Duration::from_nanos(
+                now.wall.saturating_sub(feed.frontier.wall),
+            ));
+        }
+        Report { feeds }
+    }
+
+    /// A catch-up permit, if one can be had without overtaking a waiter.
     pub fn try_catch_up_permit(&self) -> Option<CatchUpPermit> {
         self.0.permits.try_take()
     }
 
-    /// How many more catch-up scans could start now.
+    /// How many catch-up permits nobody holds.
     pub fn catch_up_permits_free(&self) -> usize {
         self.0.permits.free()
     }
@@ -141,14 +195,15 @@ impl HubBuilder {
         self
     }
 
-    /// How many catch-up scans may be open at once. The default is 16.
+    /// How many catch-up permits there are, and how many scans one [`Reader`] may have open. The
+    /// default is 16.
     pub fn catch_up_scans(mut self, scans: usize) -> Self {
         self.0.catch_up_scans = scans;
         self
     }
 
-    /// While no catch-up permit is free, a subscriber that has not finished a page of its scan in
-    /// this time is cut off. The default is 30 s.
+    /// While 1,024 scans are open that have passed their permits on, a subscriber that has taken
+    /// nothing from its scan in this time is cut off. The default is 30 s.
     pub fn catch_up_patience(mut self, patience: Duration) -> Self {
         self.0.catch_up_patience = patience;
         self

@@ -9,7 +9,7 @@ use crate::rangefeed::contain::Guard;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::filter::Filter;
 use crate::rangefeed::memory::{Holder, sst_charge};
-use crate::rangefeed::outbox::Outbox;
+use crate::rangefeed::outbox::{Ending, Outbox};
 use crate::rangefeed::processor::{RangeProcessor, Status};
 use crate::rangefeed::range::{Change, Disconnect, Entry, Range, Stage, SyncPoint, admit};
 use crate::rangefeed::subscriber::Subscription;
@@ -213,7 +213,8 @@ impl Rangefeed {
     }
 
     /// Adds a subscriber, which gets the ops that are ingested from now on, and widens the
-    /// [filter](Self::filter) for it. It never waits.
+    /// [filter](Self::filter) for it. It never waits, and of the snapshot it calls only
+    /// [`gc_threshold`](Snapshot::gc_threshold).
     ///
     /// # Errors
     ///
@@ -236,13 +237,22 @@ impl Rangefeed {
             return Err(Error::BelowGcThreshold { start, threshold });
         }
         self.last_serial += 1;
-        let outbox = Outbox::new(self.last_serial, span, start, diff);
+        let reader = history
+            .as_ref()
+            .and_then(|(_, permit)| permit.reader().cloned());
+        let outbox = Outbox::new(self.last_serial, span, start, diff, reader);
         self.range.register(&outbox)?;
         self.filter.widen(&outbox.span, diff);
-        if let Some((snapshot, _permit)) = history {
+        if let Some((snapshot, permit)) = history {
+            permit.begin_scan();
             let scan = Scan::new(snapshot, outbox.span.clone(), start, diff);
-            self.range
-                .resume(&outbox, Box::new(OpenScan { scan, _permit }));
+            self.range.resume(
+                &outbox,
+                Box::new(OpenScan {
+                    scan,
+                    _permit: permit,
+                }),
+            );
         }
         Ok(Subscription::new(Arc::clone(&self.range), outbox))
     }
@@ -256,13 +266,16 @@ impl Rangefeed {
     /// with [`Error::Overloaded`], after it has told the overlapping registrations `reason`.
     pub fn disconnect(&mut self, span: Span, reason: Error) -> Result<(), Error> {
         let request = Disconnect {
-            span,
-            reason,
-            last_serial: self.last_serial,
+            span: span.clone(),
+            reason: reason.clone(),
         };
-        let sent = self.range.send(Entry::Disconnect(request.clone().into()));
+        let sent = self.range.send(Entry::Disconnect(request.into()));
         sent.map_err(|refusal| {
-            self.range.disconnect_now(&[&request]);
+            // A permanent reason must not hide behind a passing one.
+            let outboxes = self.range.registrations.outboxes();
+            for outbox in outboxes.iter().filter(|it| it.span.overlaps(&span)) {
+                self.range.end_stream(outbox, reason.clone(), Ending::Abort);
+            }
             self.range.end(refusal, Stage::Failed)
         })
     }
@@ -278,9 +291,12 @@ impl Rangefeed {
         &self.filter
     }
 
-    /// Takes the registrations that have ended out of the [filter](Self::filter).
+    /// Takes the registrations that have ended out of the [filter](Self::filter). On a range with
+    /// more than 256, it waits until an eighth as many have ended.
     pub fn narrow_filter(&mut self) {
-        self.filter = self.range.registrations.filter();
+        if let Some(filter) = self.range.registrations.narrower_filter() {
+            self.filter = filter;
+        }
     }
 
     /// How many registrations have not ended.

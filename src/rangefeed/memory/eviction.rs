@@ -82,6 +82,14 @@ impl<H: Holder> Holders<H> {
         self.ranges.lock().remove(&id);
     }
 
+    pub(crate) fn all(&self) -> Vec<Arc<H>> {
+        self.ranges
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
     /// Visits every range, or a page or more if time runs out. The next search goes on from there.
     pub(crate) fn search(
         &self,

@@ -60,6 +60,16 @@ impl Item {
         Self::Own { event, since: 0 }
     }
 
+    /// Its changes. A checkpoint has none.
+    #[inline]
+    pub(crate) fn events(&self) -> &[Event] {
+        match self {
+            Self::Own { event, .. } => std::slice::from_ref(event),
+            Self::Shared { chunk, unread, .. } => &chunk.events[unread.clone()],
+            Self::Checkpoint(_) => &[],
+        }
+    }
+
     /// The bytes that the item pins, and since when.
     pub(crate) fn pinned(&self) -> Option<(usize, u64)> {
         match self {

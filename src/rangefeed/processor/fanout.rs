@@ -4,17 +4,18 @@
 //! for each receiver, however many events there are.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::{iter, mem};
+use std::{iter, mem, vec};
 
 use smallvec::SmallVec;
 
-use super::routes::Routes;
-use crate::kv::{Span, Timestamp};
+use super::routes::{PAGE, Routes};
+use crate::kv::Span;
 use crate::rangefeed::error::{Error, Violation};
 use crate::rangefeed::event::Event;
 use crate::rangefeed::memory::{event_charge, value_charge};
-use crate::rangefeed::outbox::{Chunk, Duties, Ending, Item, Outbox};
+use crate::rangefeed::outbox::{Chunk, Duties, Ending, Item, Outbox, Resolved};
 use crate::rangefeed::range::{Range, Write};
 
 /// The most events that are handed over together.
@@ -25,10 +26,25 @@ thread_local! {
     static PENDING: Cell<Vec<Item>> = const { Cell::new(Vec::new()) };
 }
 
+/// A hand-over to so many registrations that it may take several runs.
+pub(crate) enum Delivery {
+    Checkpoint {
+        resolved: Resolved,
+        after: Option<Arc<Outbox>>,
+    },
+    Events {
+        chunk: Arc<Chunk>,
+        since: u64,
+        receivers: vec::IntoIter<Arc<Outbox>>,
+    },
+}
+
 /// The deliveries of one run. It must end with [`Fanout::finish`].
 pub(crate) struct Fanout<'a> {
     range: &'a Arc<Range>,
     routes: &'a mut Routes,
+    /// In order. They come from one entry, so they are few.
+    unfinished: &'a mut VecDeque<Delivery>,
     /// Events for `routes.receivers`, and their charge.
     pending: Vec<Item>,
     pending_bytes: usize,
@@ -42,10 +58,15 @@ pub(crate) struct Fanout<'a> {
 
 impl<'a> Fanout<'a> {
     #[inline]
-    pub(crate) fn new(range: &'a Arc<Range>, routes: &'a mut Routes) -> Self {
+    pub(crate) fn new(
+        range: &'a Arc<Range>,
+        routes: &'a mut Routes,
+        unfinished: &'a mut VecDeque<Delivery>,
+    ) -> Self {
         Self {
             range,
             routes,
+            unfinished,
             pending: PENDING.try_with(Cell::take).unwrap_or_default(),
             pending_bytes: 0,
             now: None,
@@ -62,7 +83,7 @@ impl<'a> Fanout<'a> {
         self.freed_bytes
     }
 
-    pub(crate) fn register(&mut self, outbox: Arc<Outbox>, resolved: Timestamp) {
+    pub(crate) fn register(&mut self, outbox: Arc<Outbox>, resolved: Resolved) {
         self.flush();
         self.routes.forget();
         self.range.perform(&outbox, outbox.open(resolved));
@@ -71,27 +92,78 @@ impl<'a> Fanout<'a> {
 
     pub(crate) fn unregister(&mut self, outbox: &Arc<Outbox>) {
         self.flush();
-        self.routes.forget();
-        self.routes.receivers.shrink_to_fit();
-        self.routes.index.remove(outbox);
+        self.routes.remove(outbox);
     }
 
-    pub(crate) fn disconnect(&mut self, span: &Span, reason: &Error) {
+    /// Ends one of the registrations that overlap `span`. Returns whether there was one.
+    pub(crate) fn disconnect_one(&mut self, span: &Span, reason: &Error) -> bool {
         self.flush();
-        self.routes.index.overlapping(span, &mut |outbox| {
-            self.work += 1;
-            self.range.end_stream(outbox, reason.clone(), Ending::Abort);
-        });
-    }
-
-    pub(crate) fn checkpoint(&mut self, resolved: Timestamp) {
-        self.flush();
-        let capacity = self.range.limits.buffer_capacity;
-        self.routes.index.for_each(&mut |outbox| {
-            self.work += 1;
+        let outbox = self.routes.take_overlapping(span);
+        let end = |outbox| {
             self.range
-                .perform(outbox, outbox.push_checkpoint(resolved, capacity));
+                .end_stream(&outbox, reason.clone(), Ending::Abort)
+        };
+        outbox.map(end).is_some()
+    }
+
+    pub(crate) fn checkpoint(&mut self, resolved: Resolved) {
+        self.flush();
+        self.begin(Delivery::Checkpoint {
+            resolved,
+            after: None,
         });
+    }
+
+    fn begin(&mut self, mut delivery: Delivery) {
+        if self.is_behind() || !self.deliver_page(&mut delivery) {
+            self.unfinished.push_back(delivery);
+        }
+    }
+
+    /// Whether a delivery is unfinished. No entry may be begun until it is.
+    #[inline]
+    pub(crate) fn is_behind(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    /// Goes on with the oldest unfinished delivery.
+    pub(crate) fn catch_up(&mut self) {
+        if let Some(mut delivery) = self.unfinished.pop_front()
+            && !self.deliver_page(&mut delivery)
+        {
+            self.unfinished.push_front(delivery);
+        }
+    }
+
+    /// Returns whether that finished it.
+    fn deliver_page(&mut self, delivery: &mut Delivery) -> bool {
+        let capacity = self.range.limits.buffer_capacity;
+        match delivery {
+            Delivery::Checkpoint { resolved, after } => {
+                let last = self
+                    .routes
+                    .index
+                    .visit_page(after.as_ref(), PAGE, |outbox| {
+                        self.work += 1;
+                        self.range
+                            .perform(outbox, outbox.push_checkpoint(*resolved, capacity));
+                    });
+                *after = last.cloned();
+                after.is_none()
+            }
+            Delivery::Events {
+                chunk,
+                since,
+                receivers,
+            } => {
+                for outbox in receivers.by_ref().take(PAGE) {
+                    self.work += 1;
+                    self.range
+                        .perform(&outbox, outbox.push_shared(chunk, *since, capacity));
+                }
+                receivers.len() == 0
+            }
+        }
     }
 
     #[inline(always)]
@@ -182,8 +254,8 @@ impl<'a> Fanout<'a> {
         let bytes = mem::take(&mut self.pending_bytes);
         let perform = |outbox, duties: Duties| self.range.perform(outbox, duties);
         let receivers = &self.routes.receivers[..];
-        self.work += receivers.len();
-        if let [only] = receivers {
+        if let ([only], false) = (receivers, self.is_behind()) {
+            self.work += 1;
             perform(only, only.push_own(&mut self.pending, bytes, capacity));
             self.pending.clear();
             return;
@@ -194,6 +266,15 @@ impl<'a> Fanout<'a> {
             Item::Shared { .. } | Item::Checkpoint(_) => None,
         }));
         let chunk = Chunk::new(events, bytes, receivers.len());
+        if receivers.len() > PAGE || self.is_behind() {
+            let receivers = Vec::from(receivers).into_iter();
+            return self.unfinished.push_back(Delivery::Events {
+                chunk,
+                since,
+                receivers,
+            });
+        }
+        self.work += receivers.len();
         for outbox in receivers {
             perform(outbox, outbox.push_shared(&chunk, since, capacity));
         }

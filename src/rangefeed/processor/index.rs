@@ -1,6 +1,7 @@
 //! An interval tree: a treap ordered by start key, where each node knows its subtree's highest end.
 
 use std::cmp::Ordering;
+use std::ops::ControlFlow;
 
 use crate::kv::{Bytes, Span};
 
@@ -68,8 +69,30 @@ impl<T: Indexed> SpanIndex<T> {
         overlapping(&self.root, span, visit);
     }
 
-    pub(crate) fn for_each<'a>(&'a self, visit: &mut impl FnMut(&'a T)) {
-        for_each(&self.root, visit);
+    /// One of the values whose spans overlap `span`.
+    pub(crate) fn any_overlapping(&self, span: &Span) -> Option<&T> {
+        let mut node = self.root.as_ref()?;
+        while !node.value.span().overlaps(span) {
+            // If a span on the left ends late enough and does not overlap, it starts too late, and
+            // so do all on the right.
+            let left = node
+                .left
+                .as_ref()
+                .filter(|it| it.highest_end > span.start());
+            node = left.or(node.right.as_ref())?;
+        }
+        Some(&node.value)
+    }
+
+    /// Visits up to `limit` of the values above `after`, in order. If it reaches the limit, it
+    /// returns the last one.
+    pub(crate) fn visit_page(
+        &self,
+        after: Option<&T>,
+        mut limit: usize,
+        mut visit: impl FnMut(&T),
+    ) -> Option<&T> {
+        visit_page(&self.root, after, &mut limit, &mut visit).break_value()
     }
 }
 
@@ -100,8 +123,7 @@ fn split<T: Indexed>(link: Link<T>, at: &T) -> (Link<T>, Link<T>, Link<T>) {
     let Some(mut node) = link else {
         return (None, None, None);
     };
-    let place = (node.value.span().start(), node.value.serial());
-    match place.cmp(&(at.span().start(), at.serial())) {
+    match place(&node.value).cmp(&place(at)) {
         Ordering::Equal => {
             let (below, above) = (node.left.take(), node.right.take());
             (below, Some(node), above)
@@ -173,10 +195,27 @@ fn overlapping<'a, T: Indexed>(link: &'a Link<T>, span: &Span, visit: &mut impl 
     }
 }
 
-fn for_each<'a, T>(link: &'a Link<T>, visit: &mut impl FnMut(&'a T)) {
-    if let Some(node) = link {
-        for_each(&node.left, visit);
-        visit(&node.value);
-        for_each(&node.right, visit);
+fn place<T: Indexed>(value: &T) -> (&Bytes, u64) {
+    (value.span().start(), value.serial())
+}
+
+fn visit_page<'a, T: Indexed>(
+    link: &'a Link<T>,
+    after: Option<&T>,
+    limit: &mut usize,
+    visit: &mut impl FnMut(&T),
+) -> ControlFlow<&'a T> {
+    let Some(node) = link else {
+        return ControlFlow::Continue(());
+    };
+    if after.is_some_and(|after| place(&node.value) <= place(after)) {
+        return visit_page(&node.right, after, limit, visit);
+    }
+    visit_page(&node.left, after, limit, visit)?;
+    visit(&node.value);
+    *limit -= 1;
+    match limit {
+        0 => ControlFlow::Break(&node.value),
+        _ => visit_page(&node.right, None, limit, visit),
     }
 }

@@ -1,17 +1,16 @@
-//! The initial intent scan and transaction pushes, which run in the blocking pool.
+//! The initial intent scan and transaction pushes, which run off the workers.
 
 use std::sync::Arc;
 
-use crate::Cancellation;
 use crate::kv::{Intent, IntentScan, PushAnswer, Pusher, Span, Timestamp, TxnStatus};
+use crate::rangefeed::background::Job;
 use crate::rangefeed::contain::Guard;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::range::{Change, Entry, Range, Stage};
-use crate::rangefeed::store::Job;
 
 /// Reads one page of intents, and queues it with what is to follow.
 pub(crate) fn scan_intents(range: Arc<Range>, mut scan: Box<dyn IntentScan>) -> Job {
-    Box::new(move |_| {
+    Box::new(move || {
         let on_panic = Guard::new(|| drop(range.end(Error::Panicked, Stage::Failed)));
         let page = scan.next_page(&range.span);
         // A failed `send` means that the processor has ended, which cancels the scan.
@@ -39,22 +38,16 @@ pub(crate) fn push(
     txns: Vec<Intent>,
     now: Timestamp,
 ) -> Job {
-    Box::new(move |cancellation| {
+    Box::new(move || {
         let _finished = Guard::new(|| drop(range.send(Entry::PushFinished)));
         // The host has seen its own errors, and a later tick tries again.
-        let _ = try_push(&range, &*pusher, &txns, now, cancellation);
+        let _ = try_push(&range, &*pusher, &txns, now);
     })
 }
 
-fn try_push(
-    range: &Range,
-    pusher: &dyn Pusher,
-    txns: &[Intent],
-    now: Timestamp,
-    cancellation: &Cancellation,
-) -> Option<()> {
+fn try_push(range: &Range, pusher: &dyn Pusher, txns: &[Intent], now: Timestamp) -> Option<()> {
     let mut answers = pusher.push(txns, now).ok()?;
-    if cancellation.is_cancelled() || !answers_each_once(&answers, txns) {
+    if range.store.scheduler.check(range.id).is_err() || !answers_each_once(&answers, txns) {
         return None;
     }
     // The transaction may have committed, with resolutions that this replica has yet to apply.

@@ -1,5 +1,6 @@
 //! The state machine that the scheduler runs for each range.
 
+mod closing;
 mod fanout;
 pub(super) mod index;
 mod jobs;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::kv::{Intent, Timestamp, TxnId, TxnMeta};
 use crate::rangefeed::error::Violation;
+use crate::rangefeed::outbox::Resolved;
 use crate::rangefeed::range::Change;
 
 #[derive(Default)]
@@ -46,6 +47,18 @@ impl Tracker {
 
     pub(crate) fn resolved(&self) -> Timestamp {
         self.resolved
+    }
+
+    /// What the streams are told.
+    pub(crate) fn published(&self) -> Resolved {
+        let reach = match self.initialised {
+            true => Timestamp::from_wall(self.closed.wall),
+            false => Timestamp::MAX,
+        };
+        Resolved {
+            timestamp: self.resolved,
+            reach,
+        }
     }
 
     pub(crate) fn transactions(&self) -> usize {

@@ -6,6 +6,9 @@ use super::index::{Indexed, Segment, SpanIndex};
 use crate::kv::{Bytes, Span, Timestamp};
 use crate::rangefeed::outbox::Outbox;
 
+/// How many registrations a run visits between two looks at its budget.
+pub(crate) const PAGE: usize = 128;
+
 /// A range's registrations, and the answer to the last look-up.
 #[derive(Default)]
 pub(crate) struct Routes {
@@ -59,8 +62,17 @@ impl Scope {
 }
 
 impl Routes {
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(&Arc<Outbox>)) {
-        self.index.for_each(&mut visit);
+    /// Takes one of the registrations that overlap `span` out of the index.
+    pub(crate) fn take_overlapping(&mut self, span: &Span) -> Option<Arc<Outbox>> {
+        let outbox = Arc::clone(self.index.any_overlapping(span)?);
+        self.remove(&outbox);
+        Some(outbox)
+    }
+
+    pub(crate) fn remove(&mut self, outbox: &Arc<Outbox>) {
+        self.forget();
+        self.receivers.shrink_to_fit();
+        self.index.remove(outbox);
     }
 
     /// Whether the last look-up answers for this value too.

@@ -17,9 +17,10 @@ pub(super) struct Flags {
     pub busy: bool,
     /// Buffers may have room to free, or a catch-up scan may need cutting off.
     pub untidy: bool,
+    /// No data came before the tick that is being tidied up after.
+    pub is_idle: bool,
     pub tick_requested: bool,
     pub pushing: bool,
-    pub closed: bool,
 }
 
 /// One pass over the FIFO.
@@ -35,6 +36,9 @@ pub(super) struct Run<'a, 'cx> {
 impl Run<'_, '_> {
     /// Works on the entries in place, because moving them is a large part of an op's cost.
     pub(super) fn handle_all(&mut self, taken: &mut VecDeque<Entry>) -> Result<(), Violation> {
+        if self.fanout.is_behind() && !self.finish_deliveries() {
+            return Ok(());
+        }
         let mut finished = 0;
         for entry in taken.iter_mut() {
             if let Entry::Op(change) = entry {
@@ -55,18 +59,47 @@ impl Run<'_, '_> {
     /// Charges one step and the buffers that it visited. Returns whether the run may go on.
     #[inline]
     fn charge_step(&mut self) -> bool {
+        self.charge() && (!self.fanout.is_behind() || self.finish_deliveries())
+    }
+
+    #[cold]
+    fn finish_deliveries(&mut self) -> bool {
+        while self.fanout.is_behind() {
+            self.fanout.catch_up();
+            if !self.charge() {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn charge(&mut self) -> bool {
         let work = 1 + mem::take(&mut self.fanout.work);
         self.cx.charge(u32::try_from(work).unwrap_or(u32::MAX));
         self.cx.has_budget()
     }
 
-    /// Returns `false` if the budget ended inside a batch.
+    /// Returns `false` if the budget ended inside the entry.
     fn handle(&mut self, entry: &mut Entry) -> Result<bool, Violation> {
         let is_charged = matches!(entry, Entry::Batch(_));
         if let Entry::Batch(changes) | Entry::Learned(changes) = entry {
             let is_finished = self.apply_batch(changes, is_charged)?;
             self.done.data_entries += u32::from(is_finished && is_charged);
             return Ok(is_finished);
+        }
+        if matches!(entry, Entry::Disconnect(_) | Entry::Sync(_)) {
+            self.fanout.flush();
+            if !self.finish_deliveries() {
+                return Ok(false);
+            }
+        }
+        if let Entry::Disconnect(request) = entry {
+            while self.fanout.disconnect_one(&request.span, &request.reason) {
+                if !self.charge() {
+                    return Ok(false);
+                }
+            }
         }
         match mem::replace(entry, Entry::Closed(Timestamp::ZERO)) {
             Entry::Op(_) | Entry::Batch(_) | Entry::Learned(_) => {}
@@ -79,21 +112,18 @@ impl Run<'_, '_> {
                 self.publish(advance)?;
             }
             Entry::Initialise => {
-                let advance = self.tracker.initialise();
-                self.publish(advance)?;
+                self.tracker.initialise()?;
+                // Even with no rise: a stream that was cut off may be waiting to hear.
+                self.fanout.checkpoint(self.tracker.published());
             }
             Entry::Register(outbox) => {
                 self.done.requests += 1;
                 self.flags.untidy |= outbox.is_scanning();
-                self.fanout.register(outbox, self.tracker.resolved());
+                self.fanout.register(outbox, self.tracker.published());
             }
-            Entry::Disconnect(request) => {
-                self.done.requests += 1;
-                self.fanout.disconnect(&request.span, &request.reason);
-            }
+            Entry::Disconnect(_) => self.done.requests += 1,
             Entry::Sync(marker) => {
                 self.done.requests += 1;
-                self.fanout.flush();
                 self.range.release(mem::take(&mut self.fanout.freed_bytes));
                 marker.complete(Ok(()));
             }
@@ -160,8 +190,8 @@ impl Run<'_, '_> {
 
     #[inline]
     fn publish(&mut self, advance: Advance) -> Result<(), Violation> {
-        if let Some(resolved) = advance? {
-            self.fanout.checkpoint(resolved);
+        if advance?.is_some() {
+            self.fanout.checkpoint(self.tracker.published());
         }
         Ok(())
     }

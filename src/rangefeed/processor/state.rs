@@ -3,16 +3,17 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use super::fanout::Fanout;
+use super::closing::Closing;
+use super::fanout::{Delivery, Fanout};
 use super::jobs;
 use super::pacing::Pacer;
 use super::resolved::Tracker;
-use super::routes::Routes;
+use super::routes::{PAGE, Routes};
 use super::run::{Flags, Run};
 use crate::kv::{Pusher, Timestamp};
 use crate::rangefeed::error::Error;
 use crate::rangefeed::filter::Filter;
-use crate::rangefeed::outbox::Ending;
+use crate::rangefeed::outbox::{Ending, Outbox};
 use crate::rangefeed::range::{Done, Entry, Next, Range, Stage};
 use crate::{Context, Events, Processor};
 
@@ -39,10 +40,14 @@ pub(crate) struct RangeProcessor {
     /// The front of the FIFO, taken from the range in one swap.
     taken: VecDeque<Entry>,
     routes: Routes,
+    deliveries: VecDeque<Delivery>,
     tracker: Tracker,
     pusher: Arc<dyn Pusher>,
     pacer: Pacer,
     flags: Flags,
+    /// Set while tidying takes several runs.
+    tidied_up_to: Option<Arc<Outbox>>,
+    closing: Option<Box<Closing>>,
 }
 
 impl RangeProcessor {
@@ -55,6 +60,9 @@ impl RangeProcessor {
             pusher,
             pacer: Pacer::default(),
             flags: Flags::default(),
+            deliveries: VecDeque::new(),
+            tidied_up_to: None,
+            closing: None,
         }
     }
 
@@ -81,7 +89,7 @@ impl RangeProcessor {
             range: &self.range,
             tracker: &mut self.tracker,
             flags: &mut self.flags,
-            fanout: Fanout::new(&self.range, &mut self.routes),
+            fanout: Fanout::new(&self.range, &mut self.routes, &mut self.deliveries),
             done: Done::default(),
             cx,
         };
@@ -96,6 +104,7 @@ impl RangeProcessor {
             (self.flags.busy, self.flags.untidy) = (true, true);
         }
         let lingers = delivered_at.is_some_and(|now| self.pacer.record(done.data_entries, now));
+        let lingers = lingers || !self.deliveries.is_empty();
         let next = self
             .range
             .inbox
@@ -124,7 +133,9 @@ impl RangeProcessor {
         if !old.is_empty() {
             self.flags.pushing = true;
             let (range, pusher) = (Arc::clone(&self.range), Arc::clone(&self.pusher));
-            self.range.spawn(jobs::push(range, pusher, old, now));
+            store
+                .pushes
+                .spawn(self.range.id, jobs::push(range, pusher, old, now));
         }
     }
 
@@ -133,32 +144,66 @@ impl RangeProcessor {
     }
 
     /// Frees the buffers of a range that has gone idle, and cuts off stalled catch-up scans.
-    fn tidy(&mut self, cx: &mut Context<'_>) {
-        let is_idle = !mem::take(&mut self.flags.busy);
-        if is_idle {
-            self.shrink_queue();
-        }
-        let store = &self.range.store;
-        let mut untidy = !is_idle;
-        self.routes.for_each(|outbox| {
-            cx.charge(1);
-            untidy |= is_idle && outbox.shrink();
-            untidy |= outbox.is_scanning();
-            if let Some(since) = outbox.scan_parked_since()
-                && Duration::from_nanos(store.now().saturating_sub(since))
-                    >= store.settings.catch_up_patience
-                && store.permits.free() == 0
-            {
-                self.range
-                    .end_stream(outbox, Error::SlowConsumer, Ending::Abort);
+    /// Returns `false` if the budget ended first.
+    fn tidy(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.tidied_up_to.is_none() {
+            self.flags.untidy = mem::take(&mut self.flags.busy);
+            self.flags.is_idle = !self.flags.untidy;
+            if self.flags.is_idle {
+                self.shrink_queue();
             }
-        });
-        self.flags.untidy = untidy;
+        }
+        let (store, flags) = (&self.range.store, &mut self.flags);
+        let now = store.now();
+        loop {
+            let last = self
+                .routes
+                .index
+                .visit_page(self.tidied_up_to.as_ref(), PAGE, |outbox| {
+                    cx.charge(1);
+                    flags.untidy |= flags.is_idle && outbox.shrink();
+                    flags.untidy |= outbox.is_scanning();
+                    if let Some(since) = outbox.scan_stalled_since(now)
+                        && Duration::from_nanos(now.saturating_sub(since))
+                            >= store.settings.catch_up_patience
+                        && store.permits.is_exhausted()
+                    {
+                        self.range
+                            .end_stream(outbox, Error::SlowConsumer, Ending::Abort);
+                    }
+                });
+            self.tidied_up_to = last.cloned();
+            if self.tidied_up_to.is_none() || !cx.has_budget() {
+                return self.tidied_up_to.is_none();
+            }
+        }
     }
 
-    fn close(&mut self, fallback: Error) {
-        if !mem::replace(&mut self.flags.closed, true) {
-            self.range.close(fallback, mem::take(&mut self.taken));
+    /// Ends the registrations while `has_budget`. Returns whether all have ended.
+    fn close(&mut self, fallback: Error, mut has_budget: impl FnMut() -> bool) -> bool {
+        let closing = self.closing.get_or_insert_with(|| {
+            Box::new(Closing::begin(
+                &self.range,
+                fallback,
+                mem::take(&mut self.taken),
+            ))
+        });
+        while closing.step(&self.range, &mut self.routes) {
+            if !has_budget() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn close_within_budget(&mut self, fallback: Error, cx: &mut Context<'_>) -> Events {
+        let has_budget = || {
+            cx.charge(1);
+            cx.has_budget()
+        };
+        match self.close(fallback, has_budget) {
+            true => Events::STOPPED,
+            false => Events::QUEUED_DATA,
         }
     }
 }
@@ -166,31 +211,30 @@ impl RangeProcessor {
 impl Processor for RangeProcessor {
     // The scheduler itself runs requests, ahead of this.
     fn run(&mut self, events: Events, cx: &mut Context<'_>) -> Events {
-        if self.flags.closed {
+        if events.contains(Events::STOPPED) {
+            let refusal = cx.handle().check(cx.id()).err();
+            self.close(refusal.map_or(Error::Closed, Error::from), || true);
             return Events::empty();
         }
+        if self.closing.is_some() {
+            return self.close_within_budget(Error::Closed, cx);
+        }
         let mut unfinished = Events::empty();
-        if events.contains(Events::QUEUED_DATA) && !events.contains(Events::STOPPED) {
+        if events.contains(Events::QUEUED_DATA) {
             match self.drain(cx) {
                 Next::Rest => {}
                 Next::RunAgain => unfinished = Events::QUEUED_DATA,
-                Next::End(reason) => {
-                    self.close(reason);
-                    return Events::STOPPED;
-                }
+                Next::End(reason) => return self.close_within_budget(reason, cx),
             }
         }
-        if events.contains(Events::STOPPED) {
-            let refusal = cx.handle().check(cx.id()).err();
-            self.close(refusal.map_or(Error::Closed, Error::from));
-            return Events::empty();
-        }
-        // Done even with the budget spent: under steady writes it always is.
+        // Begun even with the budget spent: under steady writes it always is.
         if events.contains(Events::PUSH_TXN) {
-            self.flags.tick_requested = false;
-            self.push_old_transactions();
-            if self.flags.untidy {
-                self.tidy(cx);
+            if self.tidied_up_to.is_none() {
+                self.flags.tick_requested = false;
+                self.push_old_transactions();
+            }
+            if (self.flags.untidy || self.tidied_up_to.is_some()) && !self.tidy(cx) {
+                return unfinished | Events::PUSH_TXN;
             }
         }
         if !self.flags.tick_requested && (self.flags.untidy || self.has_transactions()) {
@@ -205,9 +249,10 @@ impl Drop for RangeProcessor {
     /// Without a `STOPPED` run, the processor has panicked or was never started.
     fn drop(&mut self) {
         let refusal = self.range.store.scheduler.check(self.range.id);
-        self.close(match refusal {
+        let fallback = match refusal {
             Err(crate::Error::ShuttingDown) if !thread::panicking() => Error::Unavailable,
             _ => Error::Panicked,
-        });
+        };
+        self.close(fallback, || true);
     }
 }

@@ -6,9 +6,9 @@ use std::vec;
 use super::change::Change;
 use super::sync_point::SyncMarker;
 use crate::kv::{Span, Sst, Timestamp};
+use crate::rangefeed::background::Job;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::outbox::Outbox;
-use crate::rangefeed::store::Job;
 
 /// How many registrations, disconnects and sync markers may wait in one FIFO.
 pub(crate) const MAX_REQUESTS: u32 = 1 << 16;
@@ -34,28 +34,12 @@ pub(crate) enum Entry {
     Unregister(Arc<Outbox>),
 }
 
-#[derive(Clone)]
 pub(crate) struct Disconnect {
     pub span: Span,
     pub reason: Error,
-    /// The last registration that was made before it.
-    pub last_serial: u64,
-}
-
-impl Disconnect {
-    pub(crate) fn applies_to(&self, outbox: &Outbox) -> bool {
-        outbox.serial <= self.last_serial && outbox.span.overlaps(&self.span)
-    }
 }
 
 impl Entry {
-    pub(crate) fn as_disconnect(&self) -> Option<&Disconnect> {
-        match self {
-            Self::Disconnect(request) => Some(request),
-            _ => None,
-        }
-    }
-
     pub(crate) fn is_request(&self) -> bool {
         matches!(
             self,

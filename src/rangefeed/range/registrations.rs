@@ -7,6 +7,8 @@ use crate::rangefeed::filter::Filter;
 use crate::rangefeed::outbox::Outbox;
 use crate::sync::Mutex;
 
+const ALWAYS_NARROW_UP_TO: usize = 256;
+
 pub(crate) type DepartureHook = Arc<dyn Fn() + Send + Sync>;
 
 pub(crate) struct Registrations(Mutex<State>);
@@ -18,6 +20,8 @@ struct State {
     places: Vec<Place>,
     holes: usize,
     present: usize,
+    /// Since the host last narrowed its filter.
+    departures: usize,
     on_departure: Option<DepartureHook>,
     hook_is_queued: bool,
 }
@@ -76,6 +80,18 @@ impl Registrations {
         filter
     }
 
+    /// The filter, unless so few of very many have departed that it would hardly be narrower. So
+    /// a host that asks after every departure pays a constant for each.
+    pub(crate) fn narrower_filter(&self) -> Option<Filter> {
+        let mut state = self.0.lock();
+        if state.present > ALWAYS_NARROW_UP_TO && state.departures < state.present / 8 {
+            return None;
+        }
+        state.departures = 0;
+        drop(state);
+        Some(self.filter())
+    }
+
     /// Adds an outbox whose serial is the highest so far.
     pub(crate) fn push(&self, outbox: &Arc<Outbox>) {
         let mut state = self.0.lock();
@@ -104,6 +120,7 @@ impl Registrations {
         let was_present = mem::take(&mut place.is_present);
         let leaves_hole = place.outbox.take_if(|_| is_empty).is_some();
         state.present -= usize::from(was_present);
+        state.departures += usize::from(was_present);
         state.holes += usize::from(leaves_hole);
         if state.holes * 2 > state.places.len() {
             state.places.retain(|it| it.outbox.is_some());

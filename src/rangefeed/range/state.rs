@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::entry::{Disconnect, Entry};
+use super::entry::Entry;
 use super::inbox::{Announcement, Inbox, Stage};
 use super::registrations::{DepartureHook, Registrations};
 use crate::kv::Span;
+use crate::rangefeed::background::Job;
 use crate::rangefeed::catch_up::OpenScan;
 use crate::rangefeed::contain::{Guard, wake};
 use crate::rangefeed::error::Error;
 use crate::rangefeed::memory::{Backlog, Holder, Holders, Pool};
 use crate::rangefeed::outbox::{Duties, Ending, Outbox};
-use crate::rangefeed::store::{Job, Store};
+use crate::rangefeed::store::Store;
 use crate::{Events, ProcessorId};
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +63,7 @@ impl Range {
         &self.store.holders[usize::from(self.limits.priority)]
     }
 
-    /// Runs `job` in the blocking pool, unless the processor stops first.
+    /// Runs `job` in the blocking lane, unless the processor stops first.
     pub(crate) fn spawn(&self, job: Job) {
         self.store.ticker.spawn(self.id, job);
     }
@@ -93,35 +94,12 @@ impl Range {
         self.pool().release(self.inbox.release(bytes));
     }
 
-    /// The processor's last act: returns the budget and ends every registration. `fallback` is the
-    /// reason if none has been given, and `unhandled` is what the processor had taken.
-    pub(crate) fn close(self: &Arc<Self>, fallback: Error, mut unhandled: VecDeque<Entry>) {
-        let limit = self.limits.range_bytes;
-        let reason = self
-            .inbox
-            .close(self.pool(), limit, fallback, &mut unhandled);
+    /// Returns the budget, and appends the queue to `unhandled`. The result is the reason that
+    /// stands, or `fallback` if none has been given.
+    pub(crate) fn close(&self, fallback: Error, unhandled: &mut VecDeque<Entry>) -> Error {
         self.holders().remove(self.id);
-        let disconnects: Vec<_> = unhandled.iter().filter_map(Entry::as_disconnect).collect();
-        self.disconnect_now(&disconnects);
-        let (outboxes, hook) = self.registrations.take_all();
-        for outbox in &outboxes {
-            self.end_stream(outbox, reason.clone(), Ending::Stop);
-        }
-        self.call_hook(hook);
-        unhandled.into_iter().for_each(|it| it.discard(&reason));
-    }
-
-    /// Carries out disconnects that the processor will never get to. A permanent reason must not be
-    /// hidden behind a retryable one.
-    pub(crate) fn disconnect_now(self: &Arc<Self>, requests: &[&Disconnect]) {
-        if requests.is_empty() {
-            return;
-        }
-        for outbox in self.registrations.outboxes() {
-            if let Some(request) = requests.iter().find(|it| it.applies_to(&outbox)) {
-                self.end_stream(&outbox, request.reason.clone(), Ending::Abort);
-            }
-        }
+        self.inbox
+            .close(self.pool(), self.limits.range_bytes, fallback, unhandled)
     }
 
     /// Adds an outbox whose serial is the highest so far.
@@ -165,20 +143,30 @@ impl Range {
         }
     }
 
-    fn call_hook(self: &Arc<Self>, hook: Option<DepartureHook>) {
+    pub(crate) fn call_hook(self: &Arc<Self>, hook: Option<DepartureHook>) {
         let Some(hook) = hook else { return };
         let (range, ticker) = (Arc::clone(self), &self.store.ticker);
-        let job: Job = Box::new(move |_| {
+        let job: Job = Box::new(move || {
             range.registrations.dequeue_hook();
             hook();
         });
         ticker.spawn(ticker.id(), job);
     }
 
-    /// Reads the scan's next page in the blocking pool. No thread waits for the consumer.
+    /// Reads the scan's next page in the blocking lane. No thread waits for the consumer.
     pub(crate) fn resume(self: &Arc<Self>, outbox: &Arc<Outbox>, scan: Box<OpenScan>) {
-        let (range, outbox) = (Arc::clone(self), Arc::clone(outbox));
-        self.spawn(Box::new(move |_| range.read_page(&outbox, scan)));
+        let (range, stream) = (Arc::clone(self), Arc::clone(outbox));
+        // A scan can outlive its processor, and then nobody else would tell it of a shutdown.
+        let never_run = Guard::new(move || {
+            let reason = range.inbox.error().unwrap_or(Error::Unavailable);
+            range.end_stream(&stream, reason, Ending::Abort);
+        });
+        let (range, stream) = (Arc::clone(self), Arc::clone(outbox));
+        let job = move || {
+            never_run.defuse();
+            range.read_page(&stream, scan);
+        };
+        self.store.ticker.spawn_outliving(self.id, Box::new(job));
     }
 
     fn read_page(self: &Arc<Self>, outbox: &Arc<Outbox>, mut open: Box<OpenScan>) {
@@ -191,7 +179,7 @@ impl Range {
         on_panic.defuse();
         match page {
             Ok(mut page) => {
-                let duties = outbox.push_page(&mut page.events, &mut unfinished, self.now());
+                let duties = outbox.push_page(&mut page.events, &mut unfinished);
                 self.perform(outbox, duties);
             }
             Err(error) => self.end_stream(outbox, error, Ending::Abort),

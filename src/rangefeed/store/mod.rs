@@ -1,19 +1,19 @@
 //! What all ranges of a store share.
 
+mod readers;
 mod settings;
-mod ticker;
 
 use std::sync::Arc;
 
 pub(crate) use settings::{Settings, refuse_zero};
-pub(crate) use ticker::Job;
 
 use crate::Handle;
 use crate::kv::Clock;
+use crate::rangefeed::background::{Pushes, Ticker};
 use crate::rangefeed::catch_up::Permits;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::memory::{Holder, Holders, Pool};
-use ticker::Ticker;
+use readers::Readers;
 
 /// `R` is the type of a range, which is defined a layer above.
 pub(crate) struct Store<R> {
@@ -21,6 +21,8 @@ pub(crate) struct Store<R> {
     pub scheduler: Handle,
     pub clock: Box<dyn Clock>,
     pub ticker: Arc<Ticker>,
+    pub pushes: Arc<Pushes>,
+    pub readers: Readers,
     pub permits: Arc<Permits>,
     /// For ordinary ranges, and for priority ranges.
     pub pools: [Pool; 2],
@@ -33,11 +35,14 @@ impl<R: Holder> Store<R> {
         scheduler: &Handle,
         clock: Box<dyn Clock>,
     ) -> Result<Self, Error> {
+        let ticker = Ticker::start(scheduler, settings.push_interval)?;
         Ok(Self {
             scheduler: scheduler.clone(),
             clock,
-            ticker: Ticker::start(scheduler, settings.push_interval)?,
-            permits: Permits::new(scheduler, settings.catch_up_scans),
+            pushes: Pushes::new(&ticker),
+            readers: Readers::default(),
+            permits: Permits::new(&ticker, settings.catch_up_scans),
+            ticker,
             pools: [settings.pool_bytes, settings.priority_pool_bytes].map(Pool::new),
             holders: [Holders::new(), Holders::new()],
             settings,
@@ -47,7 +52,7 @@ impl<R: Holder> Store<R> {
     /// Nanoseconds on the scheduler's clock.
     #[inline]
     pub(crate) fn now(&self) -> u64 {
-        u64::try_from(self.scheduler.now().as_nanos()).unwrap_or(u64::MAX)
+        self.ticker.now()
     }
 }
 

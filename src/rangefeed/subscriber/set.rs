@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, mem, ptr};
 
 use futures_core::Stream;
 
@@ -55,6 +55,8 @@ pub struct SubscriptionSet<K> {
     /// The slots whose turn comes in this round, and in the next.
     round: VecDeque<usize>,
     next_round: Vec<usize>,
+    /// The member that `try_recv` read last.
+    in_hand: Option<usize>,
     /// Items that `drain` has taken, and whose they are.
     taken: VecDeque<Item>,
     shares: VecDeque<Share>,
@@ -82,6 +84,7 @@ impl<K> Default for SubscriptionSet<K> {
             ready: Arc::default(),
             round: VecDeque::new(),
             next_round: Vec::new(),
+            in_hand: None,
             taken: VecDeque::new(),
             shares: VecDeque::new(),
             scheduler: None,
@@ -139,16 +142,36 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
     }
 
     /// The next event or terminal status of some member, if one is ready.
+    #[inline]
     pub fn try_recv(&mut self) -> Option<(K, Result<Event, Error>)> {
+        // A member keeps its turn while it has events in hand.
+        if let Some(slot) = self.in_hand
+            && let Some((key, subscription)) = &mut self.slots[slot].member
+            && let Some(event) = subscription.pop_hand()
+        {
+            return Some((key.clone(), Ok(event)));
+        }
+        self.recv_from_next()
+    }
+
+    fn recv_from_next(&mut self) -> Option<(K, Result<Event, Error>)> {
         self.abort_interrupted();
+        self.in_hand = None;
         while self.begin_round() {
-            let Some((slot, (key, subscription))) = self.next_turn() else {
+            let Some((slot, (key, subscription))) =
+                Self::take_turn(&mut self.round, &mut self.slots)
+            else {
                 continue;
             };
-            match subscription.pop() {
+            let next = match subscription.pop_hand() {
+                Some(event) => (Some(event), Rest::More),
+                None => subscription.pop(),
+            };
+            match next {
                 (Some(event), rest) => {
                     let key = key.clone();
                     if !matches!(rest, Rest::Nothing) {
+                        self.in_hand = Some(slot);
                         self.give_turn(slot);
                     }
                     return Some((key, Ok(event)));
@@ -219,11 +242,18 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
         !self.round.is_empty()
     }
 
-    /// Uses up one turn. `None` if its member has left.
-    fn next_turn(&mut self) -> Option<(usize, &(K, Subscription))> {
-        let slot = self.round.pop_front()?;
-        self.slots[slot].has_turn = false;
-        Some((slot, self.slots[slot].member.as_ref()?))
+    /// Uses up the turn of the next member in the round.
+    fn take_turn<'a>(
+        round: &mut VecDeque<usize>,
+        slots: &'a mut [Slot<K>],
+    ) -> Option<(usize, &'a mut (K, Subscription))> {
+        loop {
+            let slot = round.pop_front()?;
+            slots[slot].has_turn = false;
+            if slots[slot].member.is_some() {
+                return Some((slot, slots[slot].member.as_mut()?));
+            }
+        }
     }
 
     fn vacate(&mut self, slot: usize) -> Option<K> {
@@ -235,30 +265,33 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
 
     /// Takes the items of the next few members, and returns their bytes before any callback runs.
     fn take_group(&mut self) {
-        let mut debt: Option<(&Pool, usize)> = None;
-        let mut turns = 0;
-        for &slot in &self.round {
-            turns += 1;
-            let Some((_, subscription)) = &self.slots[slot].member else {
-                continue;
-            };
+        let mut debt = 0;
+        while let Some((slot, (_, subscription))) =
+            Self::take_turn(&mut self.round, &mut self.slots)
+        {
             let before = self.taken.len();
             let (rest, owed) = subscription.take_all(&mut self.taken);
             let items = self.taken.len() - before;
             self.shares.push_back(Share { slot, items, rest });
-            let pool = subscription.range.pool();
-            match &mut debt {
-                Some((creditor, total)) if std::ptr::eq(*creditor, pool) => *total += owed,
-                _ => settle(debt.replace((pool, owed))),
+            debt += owed;
+            // Members that follow each other on one pool settle with it together.
+            let is_full = self.taken.len() >= GROUP_ITEMS;
+            let pool = self.pool_of(slot);
+            let next = self.round.front().and_then(|next| self.pool_of(*next));
+            if let Some(pool) =
+                pool.filter(|pool| is_full || !next.is_some_and(|next| ptr::eq(*pool, next)))
+            {
+                pool.release(mem::take(&mut debt));
             }
-            if self.taken.len() >= GROUP_ITEMS {
+            if is_full {
                 break;
             }
         }
-        settle(debt);
-        for slot in self.round.drain(..turns) {
-            self.slots[slot].has_turn = false;
-        }
+    }
+
+    fn pool_of(&self, slot: usize) -> Option<&Pool> {
+        let (_, subscription) = self.slots[slot].member.as_ref()?;
+        Some(subscription.range.pool())
     }
 
     fn visit_group(&mut self, each: &mut impl FnMut(&K, Result<&Event, Error>)) -> usize {
@@ -296,12 +329,6 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
             }
             self.give_turn(slot);
         }
-    }
-}
-
-fn settle(debt: Option<(&Pool, usize)>) {
-    if let Some((pool, bytes)) = debt {
-        pool.release(bytes);
     }
 }
 

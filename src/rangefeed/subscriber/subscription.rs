@@ -19,6 +19,8 @@ use crate::wait::{poll_for, poll_until_ready};
 thread_local! {
     /// Lent to each `drain` on this thread, so that an idle subscription holds no buffer.
     static TAKEN: Cell<VecDeque<Item>> = const { Cell::new(VecDeque::new()) };
+    /// Likewise for a subscription's hand.
+    static SPARE: Cell<VecDeque<Item>> = const { Cell::new(VecDeque::new()) };
 }
 
 /// A subscriber's end of a registration. Dropping it cancels the registration.
@@ -50,6 +52,8 @@ thread_local! {
 pub struct Subscription {
     pub(crate) range: Arc<Range>,
     pub(crate) outbox: Arc<Outbox>,
+    /// Some of a backlog, taken under one lock for a reader that goes event by event.
+    hand: VecDeque<Item>,
     stream_has_ended: bool,
 }
 
@@ -58,6 +62,7 @@ impl Subscription {
         Self {
             range,
             outbox,
+            hand: VecDeque::new(),
             stream_has_ended: false,
         }
     }
@@ -72,10 +77,17 @@ impl Subscription {
     /// # Errors
     ///
     /// The terminal status, on this and every later call.
+    #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Event>, Error> {
-        match self.pop() {
-            (None, Rest::Ended(status)) => Err(*status),
-            (event, _) => Ok(event),
+        if let Some(event) = self.pop_hand() {
+            return Ok(Some(event));
+        }
+        loop {
+            match self.pop() {
+                (None, Rest::Ended(status)) => return Err(*status),
+                (None, Rest::More) => {}
+                (event, _) => return Ok(event),
+            }
         }
     }
 
@@ -85,6 +97,7 @@ impl Subscription {
     ///
     /// The terminal status, or [`Error::WouldDeadlock`] if the call would have to wait inside a run
     /// or in step mode.
+    #[inline]
     pub fn recv(&mut self) -> Result<Event, Error> {
         match self.try_recv()? {
             Some(event) => Ok(event),
@@ -135,12 +148,13 @@ impl Subscription {
 
     /// The async form of [`wait`](Self::wait), to go with [`drain`](Self::drain).
     pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.outbox.listen(Listener::Task(cx.waker().clone())) {
+        match self.has_hand() || self.outbox.listen(Listener::Task(cx.waker().clone())) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
     }
 
+    #[inline]
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
         loop {
             if let Some(next) = self.try_recv().transpose() {
@@ -158,15 +172,68 @@ impl Subscription {
         self.range.end_stream(&self.outbox, reason, Ending::Abort);
     }
 
-    pub(crate) fn pop(&self) -> (Option<Event>, Rest) {
-        let (event, rest, duties) = self.outbox.pop();
+    #[inline]
+    pub(crate) fn has_hand(&self) -> bool {
+        !self.hand.is_empty()
+    }
+
+    /// The next event in hand. It takes no lock.
+    #[inline]
+    pub(crate) fn pop_hand(&mut self) -> Option<Event> {
+        if self.outbox.is_aborted() {
+            self.hand.clear();
+        }
+        if let Item::Shared { chunk, unread, .. } = self.hand.front_mut()?
+            && unread.len() > 1
+        {
+            let event = &chunk.events[unread.next()?];
+            return Some(self.outbox.adjust(event).unwrap_or_else(|| event.clone()));
+        }
+        let item = self.hand.pop_front()?;
+        if self.hand.is_empty() {
+            self.return_hand();
+        }
+        Some(self.event_of(item))
+    }
+
+    fn return_hand(&mut self) {
+        let _ = SPARE.try_with(|spare| spare.set(mem::take(&mut self.hand)));
+    }
+
+    /// The next event from the outbox. The hand must be empty.
+    pub(crate) fn pop(&mut self) -> (Option<Event>, Rest) {
+        self.hand = SPARE.try_with(Cell::take).unwrap_or_default();
+        let capacity = self.range.limits.buffer_capacity;
+        let (item, rest, duties) = self.outbox.pop(&mut self.hand, capacity);
         self.range.perform(&self.outbox, duties);
-        (event, rest)
+        if self.has_hand() {
+            return (self.pop_hand(), Rest::More);
+        }
+        self.return_hand();
+        (item.map(|item| self.event_of(item)), rest)
+    }
+
+    #[inline]
+    fn event_of(&self, item: Item) -> Event {
+        match item {
+            Item::Own { event, .. } => self.outbox.adjust(&event).unwrap_or(event),
+            Item::Shared { chunk, unread, .. } => {
+                let event = &chunk.events[unread.start];
+                self.outbox.adjust(event).unwrap_or_else(|| event.clone())
+            }
+            Item::Checkpoint(resolved) => self.outbox.checkpoint_event(resolved),
+        }
     }
 
     /// Appends what is ready to `into`. Also returns the bytes that the caller owes the pool.
     #[inline]
-    pub(crate) fn take_all(&self, into: &mut VecDeque<Item>) -> (Rest, usize) {
+    pub(crate) fn take_all(&mut self, into: &mut VecDeque<Item>) -> (Rest, usize) {
+        if self.has_hand() {
+            let hand = mem::take(&mut self.hand);
+            if !self.outbox.is_aborted() {
+                into.extend(hand);
+            }
+        }
         let (rest, mut duties) = self.outbox.take_all(into);
         let freed_bytes = mem::take(&mut duties.freed_bytes);
         self.range.perform(&self.outbox, duties);
@@ -178,12 +245,11 @@ impl Subscription {
     pub(crate) fn visit(&self, item: &Item, each: &mut impl FnMut(&Event)) -> usize {
         let checkpoint;
         let events = match item {
-            Item::Own { event, .. } => std::slice::from_ref(event),
-            Item::Shared { chunk, unread, .. } => &chunk.events[unread.clone()],
             Item::Checkpoint(resolved) => {
                 checkpoint = [self.outbox.checkpoint_event(*resolved)];
                 &checkpoint
             }
+            _ => item.events(),
         };
         for event in events {
             match self.outbox.adjust(event) {
@@ -198,6 +264,7 @@ impl Subscription {
 impl Stream for Subscription {
     type Item = Result<Event, Error>;
 
+    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if self.stream_has_ended {
             return Poll::Ready(None);

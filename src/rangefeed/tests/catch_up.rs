@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use proptest::prelude::*;
 
@@ -143,20 +142,23 @@ fn a_start_below_the_gc_threshold_is_refused_and_frees_its_permit() {
 }
 
 #[test]
-fn a_stalled_scan_loses_its_permit_only_when_none_is_free() {
-    let hub = Hub::builder().catch_up_scans(2).scan_page_bytes(1);
-    let mut rig = Rig::new(hub.catch_up_patience(Duration::from_secs(2)));
-    let mut feed = start(&rig.hub);
-    let mut stalled = rig
-        .catch_up(&mut feed, History::of(&[("a", 2), ("b", 2)]))
-        .unwrap();
-    (0..5).for_each(|_| rig.tick());
-    assert_eq!(feed.registrations(), 1);
-
-    let _last_permit = rig.hub.try_catch_up_permit().unwrap();
-    rig.tick();
-    assert_eq!(read(&mut stalled), "SlowConsumer");
-    assert_eq!(rig.hub.catch_up_permits_free(), 1);
+fn deeply_nested_deletions_cost_a_page_at_a_time() {
+    // All their fragments would be 400 million events.
+    const DEPTH: u32 = 20_000;
+    let nested = |depth: u32| {
+        let [start, end] = [depth, 2 * DEPTH - depth].map(|it| it.to_be_bytes().to_vec());
+        RangeDeletion {
+            span: Span::new(start, end).unwrap(),
+            timestamp: at(u64::from(depth) + 2),
+        }
+    };
+    let history = History {
+        deletions: (0..DEPTH).map(nested).collect(),
+        ..History::default()
+    };
+    let mut scan = Scan::new(Box::new(history), nested(0).span, at(1), true);
+    let page = scan.next_page(16_000).unwrap();
+    assert!(!page.is_last && (100..200).contains(&page.events.len()));
 }
 
 #[test]
@@ -168,21 +170,4 @@ fn a_full_blocking_pool_only_delays_scans() {
     assert_eq!(read(&mut subscription), "");
     rig.tick();
     assert_eq!(read(&mut subscription), "a@2 R0");
-}
-
-#[test]
-fn a_waiter_gets_the_permit_that_a_cancelled_waiter_was_woken_for() {
-    let (_scheduler, hub) = threaded(Hub::builder().catch_up_scans(1));
-    let held = hub.catch_up_permit().wait().unwrap();
-    let mut first = hub.catch_up_permit();
-    let wakes = super::readers::WakeCount::new();
-    let mut cx = std::task::Context::from_waker(&wakes.waker);
-    let mut second = hub.catch_up_permit();
-    assert!(futures_lite::FutureExt::poll(&mut first, &mut cx).is_pending());
-    assert!(futures_lite::FutureExt::poll(&mut second, &mut cx).is_pending());
-    drop(held);
-    assert_eq!(wakes.get(), 1);
-    drop(first);
-    assert_eq!(wakes.get(), 2);
-    assert!(second.wait_timeout(Duration::ZERO).unwrap().is_some());
 }

@@ -2,9 +2,12 @@
 
 mod budget;
 mod catch_up;
+mod crowds;
+mod cut_offs;
 mod eviction;
 mod index;
 mod lifecycle;
+mod permits;
 mod pushes;
 mod readers;
 mod resolved;

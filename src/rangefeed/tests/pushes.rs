@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock, mpsc};
 
 use super::*;
 use crate::kv::{Intent, PushAnswer, Pusher, TxnId, TxnMeta, TxnStatus};
@@ -103,4 +103,50 @@ fn pushes_go_on_when_the_scheduler_has_no_timer_left() {
     script.answer(1, TxnStatus::Pending { timestamp: at(15) });
     rig.tick();
     assert_eq!(read(&mut subscription), "R14");
+}
+
+/// Answers when it has a quorum, which the test withholds by holding the lock.
+struct Quorum(Arc<RwLock<()>>, mpsc::Sender<()>);
+
+impl Pusher for Quorum {
+    fn push(&self, txns: &[Intent], to: Timestamp) -> Result<Vec<PushAnswer>, HostError> {
+        let _ = self.1.send(());
+        drop(self.0.read());
+        let (txn, status) = (txns[0].txn.id, TxnStatus::Pending { timestamp: to });
+        Ok(vec![PushAnswer { txn, status }])
+    }
+
+    fn barrier(&self, _: &Span) -> Result<(), HostError> {
+        Ok(())
+    }
+
+    fn resolve(&self, _: &[PushAnswer]) -> Result<(), HostError> {
+        Ok(())
+    }
+}
+
+#[test]
+fn pushes_that_wait_for_a_quorum_hold_up_no_scan_and_no_other_push() {
+    const STUCK: usize = 40;
+    let (_scheduler, hub) = threaded(Hub::builder().push_interval(Duration::from_millis(10)));
+    let (enter, entered) = mpsc::channel();
+    let start = |quorum: &Arc<RwLock<()>>| {
+        let (txn, timestamp) = (TxnMeta::new(TxnId::new(1), "a", at(10)), at(10));
+        let (range, intents) = (hub.range(whole(), at(20)), vec![Intent { txn, timestamp }]);
+        let pusher = Quorum(Arc::clone(quorum), enter.clone());
+        range.start(intents, pusher).unwrap()
+    };
+    let lost = Arc::<RwLock<()>>::default();
+    let _outage = lost.write().unwrap();
+    let _stuck = [(); STUCK].map(|()| start(&lost));
+    (0..STUCK).for_each(|_| entered.recv_timeout(WATCHDOG).unwrap());
+
+    let mut healthy = start(&Arc::default());
+    let permit = hub.catch_up_permit().wait().unwrap();
+    let history = History::of(&[("a", 2)]);
+    let registration = Registration::new(whole()).catch_up(at(1), permit, history);
+    let mut subscription = healthy.register(registration).unwrap();
+    let mut next = || describe(&subscription.recv_timeout(WATCHDOG).unwrap().unwrap());
+    assert_eq!(next(), "a@2");
+    while next() != "R20" {}
 }
