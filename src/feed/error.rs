@@ -63,8 +63,8 @@ pub enum Error {
         /// The operating system's reason.
         kind: std::io::ErrorKind,
     },
-    /// A feed's thread was asked to wait for itself.
-    #[error("a callback cannot wait for its own feed to end")]
+    /// The call would have had to wait inside a run, or in a callback for its own feed.
+    #[error("cannot wait for a feed inside a run, or in one of its callbacks")]
     WouldDeadlock,
 }
 

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Error;
+use crate::is_worker_thread;
 use crate::wait::Signal;
 
 /// A client or a watcher.
@@ -60,7 +61,20 @@ pub(crate) fn recv_timeout<P: Pollable>(
     }
 }
 
-/// A feed or a watcher on a thread of its own. Dropping this closes it.
+/// Like [`recv_timeout`], but inside a run it refuses to wait.
+pub(crate) fn recv_outside_run<P: Pollable<Error: From<Error>>>(
+    pollable: &mut P,
+    timeout: Duration,
+) -> Result<Option<P::Item>, P::Error> {
+    if timeout.is_zero() || !is_worker_thread() {
+        return recv_timeout(pollable, timeout);
+    }
+    let item = pollable.try_poll(Instant::now())?;
+    Ok(Some(item.ok_or(Error::WouldDeadlock)?))
+}
+
+/// A feed or a watcher on a thread of its own. Dropping this closes it, and inside a run does not
+/// wait for a callback that is running.
 ///
 /// An error that ends the thread goes to the error callback, and is also returned by
 /// [`close`](Self::close) and [`wait`](Self::wait).
@@ -120,7 +134,8 @@ impl<E: From<Error>> Running<E> {
     ///
     /// # Errors
     ///
-    /// The error that had already ended the feed.
+    /// The error that had already ended the feed. Inside a run, [`Error::WouldDeadlock`] if the
+    /// thread has not finished: the feed ends, but one callback may still run.
     pub fn close(self) -> Result<(), E> {
         self.signal();
         if self.is_own_thread() {
@@ -131,13 +146,17 @@ impl<E: From<Error>> Running<E> {
 
     /// Waits until the feed fails, and returns the error.
     ///
-    /// Called from a callback, it closes the feed and returns [`Error::WouldDeadlock`].
+    /// Where it can't wait, in a callback or inside a run, it closes the feed and returns
+    /// [`Error::WouldDeadlock`].
     pub fn wait(self) -> E {
-        let failure = (!self.is_own_thread()).then(|| self.join().err()).flatten();
+        let failure = self.join().err();
         failure.unwrap_or_else(|| Error::WouldDeadlock.into())
     }
 
     fn join(mut self) -> Result<(), E> {
+        if !self.can_join() {
+            return Err(Error::WouldDeadlock.into());
+        }
         let joined = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
         joined.unwrap_or_else(|payload| Err(panicked(&*payload).into()))
     }
@@ -154,6 +173,11 @@ impl<E> Running<E> {
         self.waker.wake_by_ref();
     }
 
+    /// A callback may itself be waiting for a worker.
+    fn can_join(&self) -> bool {
+        self.is_finished() || !(self.is_own_thread() || is_worker_thread())
+    }
+
     fn is_own_thread(&self) -> bool {
         let id = self.thread.as_ref().map(|thread| thread.thread().id());
         id == Some(thread::current().id())
@@ -163,7 +187,7 @@ impl<E> Running<E> {
 impl<E> Drop for Running<E> {
     fn drop(&mut self) {
         self.signal();
-        if !self.is_own_thread()
+        if self.can_join()
             && let Some(thread) = self.thread.take()
         {
             // The error callback has had any error.

@@ -40,5 +40,6 @@ pub use pool::{Builder, Pinning, Scheduler, Stepper};
 pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;
 pub use reservation::Reservation;
+pub use role::is_worker_thread;
 pub use services::{Cancellation, Reply, Timer};
 pub use worker::WorkerState;

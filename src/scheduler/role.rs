@@ -30,3 +30,9 @@ impl Role {
         ROLE.get() == Self::Service { scheduler }
     }
 }
+
+/// Whether the caller is on a worker of any scheduler, and so must not wait. It is for code that
+/// has no [`Handle`](crate::Handle) to ask [`can_block`](crate::Handle::can_block).
+pub fn is_worker_thread() -> bool {
+    Role::is_worker()
+}

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use builder::Builder;
 pub use error::Error;
 
-use crate::feed::running::{Pollable, recv_timeout};
+use crate::feed::running::{Pollable, recv_outside_run};
 use crate::feed::{Change, Client, Item};
 use crate::kv::{HostError, Span, Timestamp};
 use crate::rangefeed::{self, Event};
@@ -144,13 +144,14 @@ impl<U: Update> Watcher<U> {
         self.try_poll(now)
     }
 
-    /// Waits up to `timeout` for the next batch, by the real clock. Do not call it inside a run.
+    /// Waits up to `timeout` for the next batch, by the real clock.
     ///
     /// # Errors
     ///
-    /// As for [`poll_recv`](Self::poll_recv).
+    /// As for [`poll_recv`](Self::poll_recv). [`WouldDeadlock`](crate::feed::Error::WouldDeadlock)
+    /// if it would have to wait inside a run; the watch goes on.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch<U>>, Error> {
-        recv_timeout(self, timeout)
+        recv_outside_run(self, timeout)
     }
 
     /// When the earliest back-off of any feed ends. No waker is woken for it.

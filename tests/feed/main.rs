@@ -11,6 +11,7 @@ mod support;
 
 mod callbacks;
 mod client;
+mod inside_a_run;
 mod limits;
 mod liveness;
 mod reports;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use builder::Builder;
 
-use super::running::{Pollable, recv_timeout};
+use super::running::{Pollable, recv_outside_run};
 use super::{Error, Frontier, Source};
 use crate::kv::{Span, Sst, Timestamp};
 use crate::rangefeed::{self, Event};
@@ -158,7 +158,7 @@ impl Client {
     /// As for [`poll_recv`](Self::poll_recv). [`Error::WouldDeadlock`] if it would have to wait
     /// inside a run; the feed goes on.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Item>, Error> {
-        recv_timeout(self, timeout)
+        recv_outside_run(self, timeout)
     }
 
     /// When the earliest back-off ends. No waker is woken for it.

@@ -1,0 +1,87 @@
+//! A call that would wait for a worker gets an error inside a run.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use turnwheel::feed::{Callbacks, Error, Item, Running};
+use turnwheel::{Context, Events};
+
+use crate::pool::Pool;
+use crate::support::{Script, WATCHDOG, value};
+
+/// Calls `call` in a run on a pool's only worker.
+fn in_run<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    let pool = Pool::threads(1);
+    let (mut call, (answer, answers)) = (Some(call), mpsc::channel());
+    let processor = move |_: Events, _: &mut Context<'_>| {
+        if let Some(call) = call.take() {
+            answer.send(call()).unwrap();
+        }
+        Events::STOPPED
+    };
+    let id = pool.handle().register(processor).unwrap();
+    pool.handle().schedule(id, Events::QUEUED_DATA).unwrap();
+    answers.recv_timeout(WATCHDOG).expect("the run hangs")
+}
+
+#[test]
+fn a_client_refuses_to_wait_and_goes_on() {
+    let outcomes = in_run(|| {
+        let script = Script::new("");
+        let mut client = script.client("az").build().unwrap();
+        let refused = client.recv_timeout(Duration::MAX);
+        let polled = client.recv_timeout(Duration::ZERO);
+        script.send("az", value("k", 2));
+        [refused, polled, client.recv_timeout(Duration::MAX)]
+    });
+    let ready = Ok(Some(Item::Event(value("k", 2))));
+    assert_eq!(outcomes, [Err(Error::WouldDeadlock), Ok(None), ready]);
+}
+
+#[cfg(feature = "watcher")]
+#[test]
+fn a_watcher_refuses_to_wait() {
+    use turnwheel::watcher::{self, BoxError, Update, Watcher};
+
+    struct Changed;
+
+    impl Update for Changed {
+        type Target = ();
+
+        fn target(&self) {}
+
+        fn merge(&mut self, _: Self) -> Result<(), BoxError> {
+            Ok(())
+        }
+    }
+
+    let builder = Watcher::builder(crate::support::ts(1));
+    let builder = builder.feed(Script::new("").client("az"), |_| Ok([Changed]));
+    let refusal = in_run(|| builder.build().unwrap().recv_timeout(Duration::MAX).err());
+    assert_eq!(refusal, Some(watcher::Error::Feed(Error::WouldDeadlock)));
+}
+
+#[test]
+fn a_run_does_not_wait_for_the_callback_of_a_spawned_feed() {
+    type End = fn(Running) -> Option<Error>;
+    let endings: [(End, _); 3] = [
+        (|feed| feed.close().err(), Some(Error::WouldDeadlock)),
+        (|feed| Some(feed.wait()), Some(Error::WouldDeadlock)),
+        (|_dropped| None, None),
+    ];
+    for (end, expected) in endings {
+        let script = Script::new("");
+        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let on_change = move |_| {
+            enter.send(()).unwrap();
+            let _ = released.recv();
+        };
+        let feed = script.client("az").spawn(Callbacks::new(on_change, drop));
+        script.send("az", value("k", 2));
+        script.send("az", value("k", 3));
+        entered.recv_timeout(WATCHDOG).unwrap();
+        assert_eq!(in_run(move || end(feed.unwrap())), expected);
+        drop(release);
+        assert_eq!(entered.iter().count(), 0, "a callback ran after the end");
+    }
+}
