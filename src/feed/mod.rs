@@ -12,6 +12,7 @@ mod client;
 mod error;
 mod frontier;
 mod opening;
+mod replica;
 pub(crate) mod running;
 mod scan;
 mod source;
@@ -21,6 +22,7 @@ pub use callbacks::{Callbacks, Change};
 pub use client::{Builder, Client, Item};
 pub use error::Error;
 pub use frontier::Frontier;
+pub use replica::{Replica, Storage, WriteContext};
 pub use running::Running;
 #[cfg(feature = "changefeed")]
 pub(crate) use scan::DEFAULT_PAGE_BYTES;

@@ -4,7 +4,7 @@ use std::time::Instant;
 use super::backoff::Pacer;
 use super::{Backoff, Error, Frontier, Row, ScanRequest, Source};
 use crate::kv::{HostError, Span, Timestamp};
-use crate::rangefeed::{self, Recovery};
+use crate::rangefeed::{self, Recovery, Violation};
 
 pub(crate) const DEFAULT_PAGE_BYTES: usize = 512 << 10;
 
@@ -161,6 +161,15 @@ impl Scan {
         let end = page.resume.as_ref().unwrap_or(span.end()).min(span.end());
         let read = Span::new(span.start().clone(), end.clone())
             .map_err(|_| malformed(format!("a scan page resumes at {end:?}, so never ends")))?;
+        if let Some(row) = page.rows.iter().find(|row| row.timestamp > self.timestamp) {
+            let (key, timestamp, scan) = (row.key.clone(), row.timestamp, self.timestamp);
+            return Err(Violation::RowAfterScan {
+                key,
+                timestamp,
+                scan,
+            }
+            .into());
+        }
         match page.rows.iter().find(|row| !read.contains_key(&row.key)) {
             Some(Row { key, .. }) => Err(malformed(format!("the page {read} holds {key:?}"))),
             None => Ok((read, page.rows)),

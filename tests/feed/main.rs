@@ -14,6 +14,7 @@ mod client;
 mod inside_a_run;
 mod limits;
 mod liveness;
+mod replica;
 mod reports;
 mod scan;
 mod scenarios;

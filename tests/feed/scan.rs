@@ -89,11 +89,12 @@ fn initial_rows_are_stamped_and_diffed_as_asked_and_come_before_any_stream() {
 fn a_span_removed_in_mid_page_is_neither_delivered_nor_reported_as_scanned() {
     let script = Script::new("");
     script.state().pages = [page(&["b", "g"], Some("m"))].into();
-    let mut client = script.client("az").initial_scan(true).build().unwrap();
+    let builder = script.client("az").start(ts(5)).initial_scan(true);
+    let mut client = builder.build().unwrap();
     let now = Instant::now();
     client.try_recv(now).unwrap();
     client.remove_span(&span("fz"));
-    let (span, timestamp) = (span("af"), ts(1));
+    let (span, timestamp) = (span("af"), ts(5));
     let rest = [Item::Scanned { span, timestamp }, Item::ScanDone];
     assert_eq!(drain(&mut client, now), rest);
 }

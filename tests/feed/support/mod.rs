@@ -1,6 +1,7 @@
 //! A scripted source for exact cases, and a store whose clients are checked by the oracle.
 
 mod follower;
+mod node;
 mod rig;
 mod script;
 #[path = "../../common/seeds.rs"]
@@ -11,6 +12,7 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 pub use follower::Follower;
+pub use node::{Mistake, Node};
 pub use rig::Rig;
 pub use script::Script;
 pub use seeds::for_each_seed;
