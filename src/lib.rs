@@ -38,6 +38,7 @@
 //! | `feed` | Module `feed`: a span frontier, and a client over many ranges |
 //! | `changefeed`, `avro` | Module `changefeed`: table rows as JSON or Avro, with saved progress |
 //! | `watcher` | Module `watcher`: merged, de-duplicated updates from several feeds |
+//! | `conformance` | Module `conformance`: a test suite for hosts |
 //! | `memstore` | Module `memstore`: an in-memory host for all of these |
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -51,6 +52,8 @@ pub use scheduler::*;
 
 #[cfg(feature = "changefeed")]
 pub mod changefeed;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 #[cfg(feature = "feed")]
 pub mod feed;
 #[cfg(feature = "rangefeed")]
@@ -69,6 +72,10 @@ struct ChangefeedManual;
 #[cfg(all(doctest, feature = "feed", feature = "memstore"))]
 #[doc = include_str!("../docs/feed.md")]
 struct FeedManual;
+
+#[cfg(all(doctest, feature = "conformance", feature = "memstore"))]
+#[doc = include_str!("../docs/host.md")]
+struct HostManual;
 
 #[cfg(all(doctest, feature = "watcher", feature = "memstore"))]
 #[doc = include_str!("../docs/watcher.md")]

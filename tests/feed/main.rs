@@ -11,6 +11,8 @@ mod support;
 
 mod callbacks;
 mod client;
+#[cfg(feature = "conformance")]
+mod conformance;
 mod inside_a_run;
 mod limits;
 mod liveness;
