@@ -1,21 +1,26 @@
-//! Builds a feed, and starts it once the catalog has found its tables.
+//! Builds a feed, and matches its targets with its progress.
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
-use super::engine::Engine;
-use super::output::{Output, ResolvedPacing};
-use super::progress::{Progress, ScanProgress, TableProgress};
-use super::reader::{Input, Reader, RetryHook};
-use super::timeline::{Timeline, broken};
+use super::control::Control;
+use super::key_range::KeyRange;
+use super::launch::{Launch, Origin, Parts, mismatch, watched_twice};
+use super::output::Output;
+use super::pacing::Cadence;
+use super::progress::{Progress, TableProgress};
+use super::reader::{Input, RetryHook};
 use super::{
-    Catalog, Changefeed, Encoder, Error, InitialScan, Options, ProgressStore, RowDecoder, Sink,
-    TableVersion, Target,
+    Catalog, Changefeed, Encoder, Error, InitialScan, MessageEncoder, Monitor, Options,
+    ProgressStore, RowDecoder, Sink, SinkContext, TableChanges, Target,
 };
 use crate::feed::{Backoff, Source};
-use crate::kv::{Bytes, Span, Timestamp};
+use crate::kv::{Span, Timestamp};
 use crate::rangefeed;
+
+/// How many of a table's ranges catch up at once, by the number of earlier runs that got nowhere.
+/// The fewer there are, the sooner the first is done and can be saved.
+const CATCH_UP_STREAMS: [usize; 3] = [16, 4, 1];
 
 /// Builds a [`Changefeed`].
 #[must_use]
@@ -25,6 +30,7 @@ pub struct Builder {
     decoder: Box<dyn RowDecoder>,
     targets: Vec<Target>,
     options: Options,
+    encoder: Option<Box<dyn MessageEncoder>>,
     store: Option<Box<dyn ProgressStore>>,
     backoff: Backoff,
     on_retry: RetryHook,
@@ -42,6 +48,7 @@ impl Builder {
             decoder: Box::new(decoder),
             targets: Vec::new(),
             options: Options::new(),
+            encoder: None,
             store: None,
             backoff: Backoff::default(),
             on_retry: Box::new(|_, _| {}),
@@ -57,6 +64,13 @@ impl Builder {
     /// Sets the options.
     pub fn options(mut self, options: Options) -> Self {
         self.options = options;
+        self
+    }
+
+    /// Lets `encoder` write the messages. Of the options that shape them, only
+    /// [`diff`](Options::diff) goes with it.
+    pub fn encoder(mut self, encoder: impl MessageEncoder) -> Self {
+        self.encoder = Some(Box::new(encoder));
         self
     }
 
@@ -82,33 +96,63 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// Those of [`Options::validate`]; [`Error::InvalidConfig`] for bad targets; and
+    /// Those of [`Options::validate`]; [`Error::InvalidConfig`] for bad targets; [`Error::Sink`]
+    /// if the sink can't carry such messages; and
     /// [`Error::ProgressStore`], [`Error::ProgressDamaged`], [`Error::ProgressVersion`] or
     /// [`Error::ProgressMismatch`] if the feed can't resume.
-    pub fn build(mut self, sink: impl Sink) -> Result<Changefeed, Error> {
-        let encoder = Encoder::new(&self.options)?;
+    pub fn build(mut self, mut sink: impl Sink) -> Result<Changefeed, Error> {
+        let mut encoder = Encoder::new(&self.options)?;
+        if let Some(custom) = self.encoder.take() {
+            encoder.replace(custom)?;
+        }
         self.check_targets()?;
         let saved = self.store.as_mut().map_or(Ok(None), |store| store.load());
         let saved = saved.map_err(Error::ProgressStore)?;
         let saved = saved.as_deref().map(Progress::decode).transpose()?;
-        let saved = saved.map(|saved| self.adopt(saved)).transpose()?;
-        let start = match &saved {
-            Some(saved) => saved.frontier,
-            None => self.first_start()?,
+        let (progress, origins) = match saved {
+            Some(saved) => self.adopt(saved)?,
+            None => self.begin()?,
         };
-        Ok(Changefeed::new(Launch {
-            builder: self,
-            encoder,
-            sink: Box::new(sink),
+        let (start, control) = (progress.frontier, Arc::<Control>::default());
+        let scans = origins.iter().any(|it| it.scans_at(start));
+        let context = SinkContext {
+            format: encoder.format,
+            envelope: encoder.fields.envelope,
+            earliest: if scans { start } else { start.next() },
+            control: Arc::clone(&control),
+        };
+        sink.attach(context).map_err(Error::Sink)?;
+        let monitor = Monitor {
+            control: Arc::clone(&control),
+            source: Arc::clone(&self.source),
             start,
-            saved,
-            found: Vec::new(),
-        }))
+        };
+        let failed_runs = (progress.attempts as usize).min(CATCH_UP_STREAMS.len() - 1);
+        let parts = Parts {
+            cadence: Cadence::new(sink.flush_interval(), self.options.idle_save_interval),
+            input: Input {
+                source: self.source,
+                backoff: self.backoff,
+                on_retry: self.on_retry,
+                diff: encoder.fields.has_before(),
+                page_bytes: self.options.scan_page_bytes,
+                catch_up_streams: CATCH_UP_STREAMS[failed_runs],
+                control: Arc::clone(&control),
+            },
+            output: Output::new(self.decoder, encoder, Box::new(sink), self.store, control),
+            catalog: self.catalog,
+            options: self.options,
+        };
+        let launch = Launch::new(parts, progress, self.targets.into_iter().zip(origins));
+        Ok(Changefeed::new(launch, monitor))
     }
 
     fn check_targets(&self) -> Result<(), Error> {
         if self.targets.is_empty() {
-            return Err(invalid_targets("the feed watches no table".into()));
+            return Err(Error::InvalidConfig {
+                option: "targets",
+                reason: "the feed watches no table".into(),
+            });
         }
         for (at, target) in self.targets.iter().enumerate() {
             target.validate()?;
@@ -119,7 +163,7 @@ impl Builder {
         Ok(())
     }
 
-    fn first_start(&self) -> Result<Timestamp, Error> {
+    fn begin(&self) -> Result<(Progress, Vec<Origin>), Error> {
         let start = self.options.cursor.unwrap_or_else(|| self.source.now());
         if start.is_zero() {
             return Err(Error::InvalidConfig {
@@ -128,28 +172,58 @@ impl Builder {
             });
         }
         self.options.check_end_time(start)?;
-        Ok(start)
+        let progress = Progress {
+            frontier: start,
+            reported: Timestamp::ZERO,
+            attempts: 0,
+            tables: Vec::new(),
+        };
+        let scan = self.options.scan() != InitialScan::No;
+        let origins = self.targets.iter().map(|_| Origin::First { scan });
+        Ok((progress, origins.collect()))
     }
 
-    /// Checks that the progress is this feed's, and puts its tables in the order of the targets.
-    fn adopt(&self, mut saved: Progress) -> Result<Progress, Error> {
+    /// Checks that the progress is this feed's, and gives each target its part.
+    fn adopt(&self, mut saved: Progress) -> Result<(Progress, Vec<Origin>), Error> {
+        let changes = self.options.table_changes;
+        let refuse = |what| mismatch(format!("{what}; see `Options::table_changes`"));
         let mut others = std::mem::take(&mut saved.tables);
-        for Target { table, shard, .. } in &self.targets {
-            let Some(at) = others.iter().position(|it| it.target == *table) else {
-                return Err(mismatch(format!("that one does not watch {table:?}")));
-            };
-            let (index, count) = others[at].shard;
-            if (index, count) != *shard {
-                let reason = format!("that one watches shard {index} of {count} of {table:?}");
-                return Err(mismatch(reason));
-            }
-            saved.tables.push(others.swap_remove(at));
+        let mut origins = Vec::new();
+        for target @ Target { table, .. } in &self.targets {
+            let scan = changes == TableChanges::ScanAdded;
+            origins.push(match others.iter().position(|it| it.target == *table) {
+                Some(at) => Origin::Saved(same_part(target, others.swap_remove(at))?),
+                None if changes == TableChanges::Refuse => {
+                    return Err(refuse(format!("that one does not watch {table:?}")));
+                }
+                // Such a feed never passes its start, so the table can't join later than that.
+                None if self.options.scan() == InitialScan::Only => Origin::First { scan },
+                None => Origin::Added {
+                    scan,
+                    named_at: self.source.now().max(saved.frontier),
+                },
+            });
         }
-        match others.first() {
-            Some(other) => Err(mismatch(format!("that one watches {:?} too", other.target))),
-            None => Ok(saved),
+        match others.iter().find(|it| !it.dropped) {
+            Some(other) if changes == TableChanges::Refuse => {
+                Err(refuse(format!("that one watches {:?} too", other.target)))
+            }
+            _ => Ok((saved, origins)),
         }
     }
+}
+
+fn same_part(target: &Target, saved: TableProgress) -> Result<Box<TableProgress>, Error> {
+    let (table, (index, count)) = (&target.table, saved.shard);
+    let bounds = target.key_range.as_ref().map(KeyRange::fingerprint);
+    let other = if saved.shard != target.shard {
+        format!("shard {index} of {count}")
+    } else if saved.key_range.as_ref().map(|it| &it.bounds) != bounds.as_ref() {
+        "another key range".into()
+    } else {
+        return Ok(Box::new(saved));
+    };
+    Err(mismatch(format!("that one watches {other} of {table:?}")))
 }
 
 impl fmt::Debug for Builder {
@@ -159,133 +233,4 @@ impl fmt::Debug for Builder {
             .field("options", &self.options)
             .finish_non_exhaustive()
     }
-}
-
-/// A built feed that waits for the catalog.
-pub(super) struct Launch {
-    builder: Builder,
-    encoder: Encoder,
-    sink: Box<dyn Sink>,
-    start: Timestamp,
-    saved: Option<Progress>,
-    /// The versions at the start, for the first so many targets.
-    found: Vec<TableVersion>,
-}
-
-impl Launch {
-    pub fn poll_tables(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        while let Some(target) = self.builder.targets.get(self.found.len()) {
-            let saved = (self.saved.as_ref()).map(|saved| &saved.tables[self.found.len()]);
-            let (name, at) = (saved.map_or(&target.table, |it| &it.name), self.start);
-            let version = ready!(self.builder.catalog.poll_table(cx, name, at));
-            let version = version.map_err(Error::Catalog)?;
-            let version = version.filter(|it| !it.is_dropped());
-            let table = name.clone();
-            let version = version.ok_or(Error::UnknownTable { table, at })?;
-            self.check(target, saved, &version)?;
-            self.found.push(version);
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn check(
-        &self,
-        target: &Target,
-        saved: Option<&TableProgress>,
-        version: &TableVersion,
-    ) -> Result<(), Error> {
-        let (name, id, start) = (version.name(), version.id(), self.start);
-        if version.since() > start {
-            return Err(broken(format!(
-                "its {name:?} at {start} is a later version"
-            )));
-        }
-        if self.found.iter().any(|other| other.id() == id) {
-            return Err(watched_twice(name));
-        }
-        let mut projected = target.columns.iter().flatten();
-        match saved {
-            Some(saved) if saved.id != id.0 => {
-                let reason = format!("its {name:?} has the ID {}, not {id}", saved.id);
-                Err(mismatch(reason))
-            }
-            // A projected column may have been dropped since the feed first started.
-            Some(_) => Ok(()),
-            None => match projected.find(|it| version.position(it).is_none()) {
-                Some(column) => Err(Error::UnknownColumn {
-                    table: name.to_owned(),
-                    column: column.clone(),
-                }),
-                None => Ok(()),
-            },
-        }
-    }
-
-    /// Call it once [`Self::poll_tables`] is ready.
-    pub fn start(self) -> Result<Engine, Error> {
-        let Self {
-            builder,
-            start,
-            saved,
-            ..
-        } = self;
-        let options = &builder.options;
-        let reported = saved.as_ref().map_or(Timestamp::ZERO, |it| it.reported);
-        let tables = builder.targets.iter().zip(self.found);
-        let timeline = Timeline::new(builder.catalog, options, tables, start, reported);
-        let input = Input {
-            source: builder.source,
-            backoff: builder.backoff,
-            on_retry: builder.on_retry,
-            diff: options.fields.diff,
-            page_bytes: options.scan_page_bytes,
-        };
-        let initial_scan = (options.scan() != InitialScan::No).then(|| ScanProgress {
-            at: start,
-            next_key: Bytes::new(),
-        });
-        let readers = builder.targets.into_iter().enumerate();
-        let readers: Vec<Reader> = readers
-            .map(|(table, target)| {
-                let scan = (saved.as_ref()).map_or(&initial_scan, |it| &it.tables[table].scan);
-                let mut reader = Reader::new(table, target, start, scan.clone());
-                reader.resume_initial_scan(&input, &timeline);
-                reader
-            })
-            .collect();
-        let mut engine = Engine {
-            input,
-            output: Output {
-                decoder: builder.decoder,
-                encoder: self.encoder,
-                sink: self.sink,
-                store: builder.store,
-                unflushed: false,
-                pacing: ResolvedPacing::new(options.resolved, start),
-            },
-            timeline,
-            in_initial_scan: readers.iter().any(Reader::in_initial_scan),
-            readers,
-            frontier: start,
-            reported,
-        };
-        // Before any row: a restart from a later start would miss the deletes in between.
-        if saved.is_none() {
-            engine.save()?;
-        }
-        Ok(engine)
-    }
-}
-
-fn invalid_targets(reason: String) -> Error {
-    let option = "targets";
-    Error::InvalidConfig { option, reason }
-}
-
-fn watched_twice(table: &str) -> Error {
-    invalid_targets(format!("table {table:?} is watched twice"))
-}
-
-fn mismatch(reason: String) -> Error {
-    Error::ProgressMismatch { reason }
 }

@@ -1,9 +1,10 @@
 //! What a host tells a changefeed about its tables.
 
+use std::ops::Bound;
 use std::task::{Context, Poll};
 
 use super::{Datum, TableId, TableVersion};
-use crate::kv::{HostError, Timestamp};
+use crate::kv::{HostError, Span, Timestamp};
 
 /// The history of the host's tables.
 ///
@@ -141,4 +142,23 @@ pub trait RowDecoder: Send + 'static {
         key: &[u8],
         value: &[u8],
     ) -> Result<Vec<Datum>, HostError>;
+
+    /// The parts of the table's index that hold the keys of a [key range](super::Target::key_range).
+    ///
+    /// Each bound has values for the first one or more key columns, and stands for every key that
+    /// begins with them. The feed drops the rows outside the range, so the spans may hold more than
+    /// it: by default they are the whole index.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed.
+    fn key_spans(
+        &self,
+        table: &TableVersion,
+        from: Bound<&[Datum]>,
+        to: Bound<&[Datum]>,
+    ) -> Result<Vec<Span>, HostError> {
+        let _ = (from, to);
+        Ok(vec![table.span().clone()])
+    }
 }

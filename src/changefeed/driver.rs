@@ -1,13 +1,13 @@
 //! The changefeed's owner-facing side: polling, blocking and stopping.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use super::builder::Launch;
 use super::engine::Engine;
-use super::{Builder, Catalog, Error, RowDecoder};
+use super::launch::Launch;
+use super::{Builder, Catalog, Error, Monitor, RowDecoder, StopHandle};
 use crate::feed::Source;
 use crate::feed::running::{Pollable, recv_timeout};
 use crate::kv::Timestamp;
@@ -19,8 +19,7 @@ use crate::kv::Timestamp;
 #[must_use = "a changefeed does nothing unless it is run or polled"]
 pub struct Changefeed {
     phase: Phase,
-    resolved: Option<Timestamp>,
-    stop: StopHandle,
+    monitor: Monitor,
 }
 
 enum Phase {
@@ -40,11 +39,10 @@ impl Changefeed {
         Builder::new(source, catalog, decoder)
     }
 
-    pub(super) fn new(launch: Launch) -> Self {
+    pub(super) fn new(launch: Launch, monitor: Monitor) -> Self {
         Self {
             phase: Phase::Starting(Box::new(launch)),
-            resolved: None,
-            stop: StopHandle(Arc::default()),
+            monitor,
         }
     }
 
@@ -59,12 +57,13 @@ impl Changefeed {
         recv_timeout(self, Duration::MAX).map(drop)
     }
 
-    /// Does a bounded amount of work, without sleeping or reading a clock. Only the host's code,
-    /// such as a scan or the sink, can make it block.
+    /// Does a bounded amount of work, without sleeping. Only the host's code, such as a scan, and
+    /// the sink can make it block.
     ///
     /// After [`Poll::Pending`], poll again when woken, and at [`retry_at`](Self::retry_at) at the
-    /// latest. `now` only paces retries, and may be virtual. `Ok` means that the feed reached its
-    /// end time, finished the only scan that was asked for, or was [stopped](StopHandle).
+    /// latest. `now` only paces retries, flushes and saves, and may be virtual. `Ok` means that the
+    /// feed reached its end time, finished the only scan that was asked for, or was
+    /// [stopped](StopHandle).
     ///
     /// # Errors
     ///
@@ -91,15 +90,20 @@ impl Changefeed {
         }
     }
 
-    /// Every change at or below this has been flushed, and a new feed can take it as its cursor.
-    /// It is `None` until the feed has started and any initial scan has ended.
+    /// Every change at or below this has been flushed and its progress saved. A new feed can take
+    /// it as its cursor. It is `None` until the feed has started and any initial scan has ended.
     pub fn resolved(&self) -> Option<Timestamp> {
-        self.resolved
+        self.monitor.control.resolved()
     }
 
     /// A way to end the feed from elsewhere.
     pub fn stop_handle(&self) -> StopHandle {
-        self.stop.clone()
+        StopHandle(Arc::clone(&self.monitor.control))
+    }
+
+    /// A way to read the feed's metrics, from here or elsewhere.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     fn poll_phase(
@@ -108,13 +112,13 @@ impl Changefeed {
         now: Instant,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        let stopped = self.stop.is_stopped_or_wake(cx.waker());
+        let stopped = self.monitor.control.is_stopped_or_wake(cx.waker());
         match phase {
             Phase::Failed => Poll::Ready(Err(Error::AlreadyFailed)),
             Phase::Finished => Poll::Ready(Ok(())),
             Phase::Starting(_) if stopped => Poll::Ready(Ok(())),
-            Phase::Running(engine) if stopped => Poll::Ready(engine.output.flush()),
-            Phase::Running(engine) => engine.poll(now, cx, &mut self.resolved),
+            Phase::Running(engine) if stopped => Poll::Ready(engine.stop()),
+            Phase::Running(engine) => engine.poll(now, cx),
             Phase::Starting(launch) => {
                 ready!(launch.poll_tables(cx))?;
                 if let Phase::Starting(launch) = std::mem::replace(phase, Phase::Failed) {
@@ -142,42 +146,7 @@ impl Pollable for Changefeed {
 impl fmt::Debug for Changefeed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Changefeed")
-            .field("resolved", &self.resolved)
+            .field("resolved", &self.resolved())
             .finish_non_exhaustive()
-    }
-}
-
-/// Ends a [`Changefeed`] from any thread.
-#[derive(Clone, Debug)]
-pub struct StopHandle(Arc<Mutex<StopState>>);
-
-#[derive(Debug, Default)]
-struct StopState {
-    stopped: bool,
-    waker: Option<Waker>,
-}
-
-impl StopHandle {
-    /// Makes the feed flush its sink and return `Ok`. It does not wait for that.
-    pub fn stop(&self) {
-        let mut state = self.lock();
-        state.stopped = true;
-        let waker = state.waker.take();
-        drop(state);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
-    }
-
-    fn is_stopped_or_wake(&self, waker: &Waker) -> bool {
-        // A waker is cloned and dropped outside the lock, as both run its owner's code.
-        let mut waker = Some(waker.clone());
-        let mut state = self.lock();
-        std::mem::swap(&mut state.waker, &mut waker);
-        state.stopped
-    }
-
-    fn lock(&self) -> MutexGuard<'_, StopState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -33,7 +33,7 @@ pub enum Error {
         /// The feed's start.
         at: Timestamp,
     },
-    /// A projection names a column that the table does not have at the feed's start.
+    /// A target names a column that the table does not have at the feed's start.
     #[error("table {table:?} has no column {column:?}")]
     UnknownColumn {
         /// The table's name.
@@ -83,6 +83,17 @@ pub enum Error {
         /// When it was dropped.
         at: Timestamp,
     },
+    /// A column that a [key range](super::Target::key_range) limits has left the primary key, or
+    /// changed its type. All changes below `at` were delivered.
+    #[error("the key range on table {table:?} needs column {column:?}, which changed at {at}")]
+    KeyRangeLost {
+        /// The table's name.
+        table: String,
+        /// The column's name.
+        column: String,
+        /// When it changed.
+        at: Timestamp,
+    },
     /// A range deletion hit a watched table. It names no rows, so it can't become messages.
     #[error("a range deletion of {span} at {at} hit table {table:?}")]
     DeleteRange {
@@ -109,11 +120,12 @@ pub enum Error {
         /// The table's name.
         table: String,
         /// The failure.
+        #[source]
         cause: crate::feed::Error,
     },
     /// The [`Catalog`](super::Catalog) failed or gave an answer that breaks its contract.
     #[error("the catalog failed: {0}")]
-    Catalog(HostError),
+    Catalog(#[source] HostError),
     /// The [`RowDecoder`](super::RowDecoder) failed.
     #[error("can't decode key {key:?} of table {table:?}: {cause}")]
     Decode {
@@ -122,20 +134,21 @@ pub enum Error {
         /// The row's stored key.
         key: Bytes,
         /// The failure.
+        #[source]
         cause: HostError,
     },
-    /// The encoding library refused a message.
+    /// The encoding library, or the feed's [`MessageEncoder`](super::MessageEncoder), refused a message.
     #[error("can't encode a message: {0}")]
-    Encode(HostError),
+    Encode(#[source] HostError),
     /// The schema registry failed.
     #[error("the schema registry failed: {0}")]
-    Registry(io::Error),
+    Registry(#[source] io::Error),
     /// The [`Sink`](super::Sink) failed.
     #[error("the sink failed: {0}")]
-    Sink(io::Error),
+    Sink(#[source] io::Error),
     /// The [`ProgressStore`](super::ProgressStore) failed.
     #[error("can't load or save progress: {0}")]
-    ProgressStore(io::Error),
+    ProgressStore(#[source] io::Error),
     /// The saved progress is damaged. It is left as it is.
     #[error(
         "the saved progress is damaged ({reason}); restore it, or remove it and \
@@ -157,6 +170,10 @@ pub enum Error {
         /// How the feeds differ.
         reason: String,
     },
+    /// [`Changefeed::run`](super::Changefeed::run) was called inside a run or in step mode. The
+    /// feed is unharmed, and can be polled.
+    #[error("cannot wait for a changefeed on a worker thread or in step mode")]
+    WouldDeadlock,
     /// The feed was polled again after it had returned an error.
     #[error("the changefeed has already failed")]
     AlreadyFailed,

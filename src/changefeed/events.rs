@@ -1,6 +1,8 @@
 //! Decides what a feed does at a pair of consecutive table versions.
 
-use super::{Column, ColumnId, Options, SchemaChangeEvents, SchemaChangePolicy, TableVersion};
+use super::{
+    Column, ColumnId, Options, SchemaChangeEvents, SchemaChangePolicy, TableVersion, Target,
+};
 
 /// What a new version calls for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,11 +15,30 @@ pub(super) struct Reaction {
     pub reopen: bool,
 }
 
-pub(super) fn react(options: &Options, old: &TableVersion, new: &TableVersion) -> Reaction {
-    let dropped = missing_from(new, old).next().is_some();
-    let added: Vec<&Column> = missing_from(old, new).collect();
+/// Only the columns that the target shows or filters on count.
+pub(super) fn react(
+    options: &Options,
+    target: &Target,
+    old: &TableVersion,
+    new: &TableVersion,
+) -> Reaction {
+    let (before, after) = (target.used_columns(old), target.used_columns(new));
+    let dropped_or_retyped = before.iter().any(|column| {
+        let same =
+            |it: &&Column| (it.id(), it.column_type()) == (column.id(), column.column_type());
+        new.columns().iter().find(same).is_none()
+    });
+    // A column that joins the key is the key change's affair.
+    let joins_key = |it: &Column| old.position_of(it.id()).is_some() && is_key(new, it);
+    let is_new = |column: &&Column| before.iter().all(|it| it.id() != column.id());
+    let added: Vec<&Column> = (after.into_iter().filter(is_new))
+        .filter(|it| !joins_key(it))
+        .collect();
+    // An older column comes into use by taking the name of one that has gone.
+    let has_values = |it: &Column| it.is_filled() || old.position_of(it.id()).is_some();
     let every_addition = options.schema_change_events == SchemaChangeEvents::ColumnChanges;
-    let column_event = dropped || added.iter().any(|it| every_addition || it.is_filled());
+    let column_event =
+        dropped_or_retyped || added.iter().any(|it| every_addition || has_values(it));
     let key_changed = !key_ids(old).eq(key_ids(new));
     let swapped = key_changed || old.span() != new.span();
 
@@ -32,13 +53,8 @@ pub(super) fn react(options: &Options, old: &TableVersion, new: &TableVersion) -
     }
 }
 
-/// The columns of `other` that `version` lacks.
-fn missing_from<'a>(
-    version: &'a TableVersion,
-    other: &'a TableVersion,
-) -> impl Iterator<Item = &'a Column> {
-    let has = |id| version.columns().iter().any(|column| column.id() == id);
-    other.columns().iter().filter(move |it| !has(it.id()))
+fn is_key(version: &TableVersion, column: &Column) -> bool {
+    key_ids(version).any(|id| id == column.id())
 }
 
 fn key_ids(version: &TableVersion) -> impl Iterator<Item = ColumnId> {

@@ -2,16 +2,26 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[cfg(unix)]
 use rustix::fs::{FlockOperation, flock};
 #[cfg(unix)]
 use rustix::io::Errno;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+struct PathError {
+    path: PathBuf,
+    source: io::Error,
+}
+
 /// Puts the path into an error's message.
 pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |source| {
+        let path = path.to_owned();
+        io::Error::new(source.kind(), PathError { path, source })
+    }
 }
 
 pub(super) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -42,7 +52,14 @@ impl ExclusiveFile {
             const FILE_SHARE_READ: u32 = 1;
             std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, FILE_SHARE_READ);
         }
-        let file = options.read(true).write(true).create(true).open(path)?;
+        // Appending follows a truncation by someone else. Windows allows none, and in that mode
+        // would refuse ours too.
+        let options = options.read(true).write(true).append(cfg!(unix));
+        Self::claim(options.create(true).open(path)?)
+    }
+
+    /// Claims an open file, or on Unix a directory.
+    pub fn claim(file: File) -> io::Result<Self> {
         // Other errors mean that the file system has no locks, which is no reason to refuse it.
         #[cfg(unix)]
         if flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {

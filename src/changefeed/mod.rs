@@ -30,36 +30,67 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod ahead;
 mod builder;
 mod catalog;
+mod control;
 mod driver;
 mod encode;
 mod engine;
 mod error;
 mod events;
 mod files;
+#[cfg(any(feature = "webhook", feature = "schema-registry"))]
+mod http;
+mod key_range;
+mod launch;
 mod options;
 mod output;
+mod pacing;
 mod progress;
 mod reader;
 #[cfg(feature = "avro")]
 mod registry;
+#[cfg(any(feature = "kafka", feature = "webhook", feature = "schema-registry"))]
+mod retry;
 mod row;
 mod schema;
 mod sink;
 mod target;
 mod timeline;
+#[cfg(any(
+    feature = "kafka",
+    feature = "rolling-files",
+    feature = "schema-registry",
+    feature = "webhook"
+))]
+mod url;
+mod value;
 
 pub use builder::Builder;
 pub use catalog::{Catalog, History, RowDecoder};
-pub use driver::{Changefeed, StopHandle};
-pub use encode::{Change, Encoder};
+pub use control::{Metrics, Monitor, StopHandle};
+pub use driver::Changefeed;
+pub use encode::{Change, Encoder, MessageEncoder};
 pub use error::Error;
-pub use options::{Envelope, Format, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy};
+#[cfg(any(feature = "webhook", feature = "schema-registry"))]
+pub use http::Endpoint;
+pub use options::{
+    Envelope, Format, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy, TableChanges,
+};
 pub use progress::{ProgressFile, ProgressStore};
+#[cfg(feature = "schema-registry")]
+pub use registry::HttpRegistry;
 #[cfg(feature = "avro")]
 pub use registry::{DirectoryRegistry, SchemaRegistry};
-pub use row::{ColumnType, Datum, Row};
+pub use row::Row;
 pub use schema::{Column, ColumnId, TableId, TableVersion, TableVersionBuilder};
-pub use sink::{FileSink, ResolvedMessage, RowMessage, Sink, WriterSink};
+#[cfg(feature = "rolling-files")]
+pub use sink::RollingFileSink;
+#[cfg(feature = "webhook")]
+pub use sink::WebhookSink;
+pub use sink::{FileSink, ResolvedMessage, RowMessage, Sink, SinkContext, WriterSink, open_sink};
+#[cfg(feature = "kafka")]
+pub use sink::{KafkaSink, KafkaSinkBuilder, SaslMechanism};
 pub use target::Target;
+pub use value::{ColumnType, Datum, Decimal, ElementType, ParseDatumError};

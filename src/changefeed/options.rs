@@ -16,6 +16,9 @@ pub enum Envelope {
     Row,
     /// There is no value.
     KeyOnly,
+    /// Debezium's JSON without its schema part: `before`, `after`, `op`, `ts_ms` and `source`.
+    /// The key is an object of the key's columns.
+    Debezium,
 }
 
 /// How keys and values are encoded.
@@ -28,6 +31,8 @@ pub enum Format {
     /// Avro with Confluent framing. See [`Options::avro`].
     #[cfg(feature = "avro")]
     Avro,
+    /// Bytes that only a [`MessageEncoder`](super::MessageEncoder) and its consumers understand.
+    Opaque,
 }
 
 /// Whether a feed begins with the rows that exist at its start.
@@ -46,7 +51,7 @@ pub enum InitialScan {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SchemaChangeEvents {
-    /// Dropping a column, and adding one that gives existing rows a value.
+    /// Dropping a column, changing its type, and adding one that gives existing rows a value.
     #[default]
     Default,
     /// Those, and adding a nullable column without a default.
@@ -64,6 +69,19 @@ pub enum SchemaChangePolicy {
     NoBackfill,
     /// Deliver all that came before the change, then fail with [`Error::SchemaChange`].
     Stop,
+}
+
+/// What a feed does when it resumes with other tables than its progress holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TableChanges {
+    /// Fail with [`Error::ProgressMismatch`].
+    #[default]
+    Refuse,
+    /// Forget the tables that are left out. Emit every row of an added one, and then its changes.
+    ScanAdded,
+    /// Forget the tables that are left out. Emit only the changes to an added one.
+    FollowAdded,
 }
 
 /// A changefeed's options. They are checked when the feed is built.
@@ -90,18 +108,28 @@ pub struct Options {
     pub(super) schema_change_policy: SchemaChangePolicy,
     pub(super) backfill_on_key_change: bool,
     pub(super) scan_page_bytes: usize,
+    pub(super) idle_save_interval: Duration,
+    pub(super) table_changes: TableChanges,
+    pub(super) skip_dropped_tables: bool,
     #[cfg(feature = "avro")]
     pub(super) registry: Option<super::registry::SharedRegistry>,
 }
 
 /// The options that shape a message.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Fields {
     pub envelope: Envelope,
     pub diff: bool,
     pub updated: bool,
     pub key_in_value: bool,
     pub topic_in_value: bool,
+    pub cockroach: bool,
+}
+
+impl Fields {
+    pub fn has_before(self) -> bool {
+        self.diff || self.envelope == Envelope::Debezium
+    }
 }
 
 impl Default for Options {
@@ -123,6 +151,9 @@ impl Options {
             schema_change_policy: SchemaChangePolicy::default(),
             backfill_on_key_change: false,
             scan_page_bytes: crate::feed::DEFAULT_PAGE_BYTES,
+            idle_save_interval: Duration::from_secs(1),
+            table_changes: TableChanges::default(),
+            skip_dropped_tables: false,
             #[cfg(feature = "avro")]
             registry: None,
         }
@@ -184,6 +215,13 @@ impl Options {
         self
     }
 
+    /// Writes exactly CockroachDB's messages, which differ in two ways. In JSON, bytes are
+    /// `"\\x00ff"` and not base64. In Avro, each topic has resolved messages of its own.
+    pub fn cockroach_compatible(mut self, on: bool) -> Self {
+        self.fields.cockroach = on;
+        self
+    }
+
     /// Encodes as Avro instead of JSON, and registers the schemas in `registry`.
     #[cfg(feature = "avro")]
     pub fn avro(mut self, registry: impl super::SchemaRegistry) -> Self {
@@ -210,9 +248,29 @@ impl Options {
         self
     }
 
-    /// Sets how much a scan reads, emits and records at a time. The default is 512 KiB.
+    /// Sets how much a scan reads and emits at a time. The default is 512 KiB.
     pub fn scan_page_bytes(mut self, bytes: usize) -> Self {
         self.scan_page_bytes = bytes;
+        self
+    }
+
+    /// Sets how often progress is saved while no row changes. The default is one second.
+    /// [`resolved`](super::Changefeed::resolved) and resolved messages follow the saves.
+    pub fn idle_save_interval(mut self, interval: Duration) -> Self {
+        self.idle_save_interval = interval;
+        self
+    }
+
+    /// Chooses whether a resume may add and remove tables.
+    pub fn table_changes(mut self, changes: TableChanges) -> Self {
+        self.table_changes = changes;
+        self
+    }
+
+    /// Goes on with the other tables when one is dropped. The last still ends the feed, with
+    /// [`Error::Dropped`].
+    pub fn skip_dropped_tables(mut self, on: bool) -> Self {
+        self.skip_dropped_tables = on;
         self
     }
 
@@ -226,6 +284,7 @@ impl Options {
         let Fields { envelope, .. } = self.fields;
         let row = ("envelope=row", envelope == Envelope::Row);
         let key_only = ("envelope=key_only", envelope == Envelope::KeyOnly);
+        let debezium = ("envelope=debezium", envelope == Envelope::Debezium);
         let scan_only = ("initial_scan=only", self.scan() == InitialScan::Only);
         let avro = ("format=avro", self.format() != Format::Json);
         let diff = ("diff", self.fields.diff);
@@ -234,6 +293,9 @@ impl Options {
         let topic_in_value = ("topic_in_value", self.fields.topic_in_value);
         let exclusions = [
             (avro, row),
+            (avro, debezium),
+            (debezium, key_in_value),
+            (debezium, topic_in_value),
             (row, diff),
             (row, key_in_value),
             (row, topic_in_value),

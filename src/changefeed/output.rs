@@ -1,10 +1,16 @@
 //! The way from stored bytes to the sink: decode, filter, encode, emit.
 
-use std::time::Duration;
+use std::sync::Arc;
 
+use super::control::Control;
 use super::progress::Progress;
-use super::{Change, Encoder, Error, ProgressStore, Row, RowDecoder, Sink, TableVersion, Target};
+use super::{
+    Change, Encoder, Error, ProgressStore, Row, RowDecoder, RowMessage, Sink, TableVersion, Target,
+};
 use crate::kv::{Bytes, Timestamp};
+
+/// Messages go to the sink once they have this many bytes, if not before.
+const BATCH_BYTES: usize = 16 << 10;
 
 /// A change as the host stores it. Each value comes with the version that it is read under.
 pub(super) struct StoredChange<'a> {
@@ -13,18 +19,69 @@ pub(super) struct StoredChange<'a> {
     pub updated: Timestamp,
     pub value: Option<&'a [u8]>,
     pub previous: Option<(&'a TableVersion, &'a [u8])>,
+    pub scanned: bool,
+}
+
+/// One table's encoded rows. The sink takes them together, so that timing it costs a row little.
+#[derive(Default)]
+struct Batch {
+    topic: String,
+    bytes: Vec<u8>,
+    rows: Vec<BatchedRow>,
+}
+
+struct BatchedRow {
+    key_length: usize,
+    value_length: Option<usize>,
+    updated: Timestamp,
+    deleted: bool,
 }
 
 pub(super) struct Output {
     pub decoder: Box<dyn RowDecoder>,
-    pub encoder: Encoder,
-    pub sink: Box<dyn Sink>,
-    pub store: Option<Box<dyn ProgressStore>>,
+    encoder: Encoder,
+    sink: Box<dyn Sink>,
+    store: Option<Box<dyn ProgressStore>>,
+    control: Arc<Control>,
+    batch: Batch,
     pub unflushed: bool,
-    pub pacing: ResolvedPacing,
+    /// A row has been emitted since progress was last saved.
+    pub unsaved: bool,
+    pub emitted: u64,
+    /// The highest timestamp of any row emitted.
+    pub newest: Timestamp,
+    /// The sink has been flushed, or progress stored, since this was last cleared.
+    pub has_waited: bool,
 }
 
 impl Output {
+    pub fn new(
+        decoder: Box<dyn RowDecoder>,
+        encoder: Encoder,
+        sink: Box<dyn Sink>,
+        store: Option<Box<dyn ProgressStore>>,
+        control: Arc<Control>,
+    ) -> Self {
+        Self {
+            decoder,
+            encoder,
+            sink,
+            store,
+            control,
+            batch: Batch::default(),
+            unflushed: false,
+            unsaved: false,
+            emitted: 0,
+            newest: Timestamp::ZERO,
+            has_waited: false,
+        }
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// Call [`Self::deliver`] before emitting another table's rows, or anything else.
     pub fn emit(&mut self, target: &Target, stored: StoredChange<'_>) -> Result<(), Error> {
         let table = stored.table;
         let undecodable = |cause| Error::Decode {
@@ -33,8 +90,9 @@ impl Output {
             cause,
         };
         let key = (self.decoder.decode_key(table, stored.key)).map_err(undecodable)?;
-        let change = Change::new(table, &key, stored.updated)?;
-        if !target.owns(&key) {
+        let change = Change::new(table, &key, stored.updated)?.scanned(stored.scanned);
+        let range = target.key_range.as_ref();
+        if !target.owns(&key) || range.is_some_and(|it| !it.contains(table, &key)) {
             return Ok(());
         }
         let (mut after_values, mut before_values) = (Vec::new(), Vec::new());
@@ -57,16 +115,55 @@ impl Output {
         if target.predicate.is_some() && after.is_none() && before.is_none() {
             return Ok(());
         }
-        let message = self
-            .encoder
-            .encode_row(change.after(after).before(before))?;
-        self.unflushed = true;
-        self.sink.emit_row(message).map_err(Error::Sink)
+        let before = before.filter(|_| self.encoder.fields.has_before());
+        let message = (self.encoder).encode_row(change.after(after).before(before))?;
+        self.batch.push(message);
+        (self.unflushed, self.unsaved) = (true, true);
+        self.emitted += 1;
+        self.newest = self.newest.max(stored.updated);
+        if self.batch.bytes.len() >= BATCH_BYTES {
+            self.deliver()?;
+        }
+        Ok(())
+    }
+
+    /// Hands the rows that were emitted to the sink.
+    pub fn deliver(&mut self) -> Result<(), Error> {
+        let Batch { topic, bytes, rows } = &mut self.batch;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (mut taken, mut offset) = (0, 0);
+        let outcome = self.control.in_sink(|| {
+            rows.drain(..).try_for_each(|row| {
+                let (key, rest) = bytes[offset..].split_at(row.key_length);
+                self.sink.emit_row(RowMessage {
+                    topic,
+                    key,
+                    value: row.value_length.map(|length| &rest[..length]),
+                    updated: row.updated,
+                    format: self.encoder.format,
+                    deleted: row.deleted,
+                    fields: self.encoder.fields,
+                })?;
+                taken += 1;
+                offset += row.key_length + row.value_length.unwrap_or(0);
+                Ok(())
+            })
+        });
+        bytes.clear();
+        self.control.record(|metrics| {
+            metrics.rows += taken;
+            metrics.bytes += offset as u64;
+        });
+        outcome.map_err(Error::Sink)
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
         if std::mem::take(&mut self.unflushed) {
-            self.sink.flush().map_err(Error::Sink)?;
+            (self.control.in_sink(|| self.sink.flush())).map_err(Error::Sink)?;
+            self.control.record(|metrics| metrics.flushes += 1);
+            self.has_waited = true;
         }
         Ok(())
     }
@@ -74,57 +171,40 @@ impl Output {
     /// The only way to the progress store, so nothing is saved ahead of the sink.
     pub fn flush_and_save(&mut self, progress: impl FnOnce() -> Progress) -> Result<(), Error> {
         self.flush()?;
+        self.unsaved = false;
         let Some(store) = &mut self.store else {
             return Ok(());
         };
         let saved = progress().encode().and_then(|bytes| store.save(&bytes));
-        saved.map_err(Error::ProgressStore)
+        saved.map_err(Error::ProgressStore)?;
+        self.control.record(|metrics| metrics.saves += 1);
+        self.has_waited = true;
+        Ok(())
     }
 
-    /// Sends a resolved message if one is due. `resolved` must be saved already.
-    pub fn announce(&mut self, resolved: Timestamp, urgent: bool) -> Result<(), Error> {
-        if !self.pacing.admit(resolved, urgent) {
-            return Ok(());
+    /// Sends a resolved message. Everything must be flushed, and `resolved` saved.
+    pub fn announce(&mut self, resolved: Timestamp, topics: &[String]) -> Result<(), Error> {
+        for topics in topics.chunks(self.encoder.topics_per_resolved()) {
+            let message = self.encoder.encode_resolved_for(resolved, topics)?;
+            self.unflushed = true;
+            (self.control.in_sink(|| self.sink.emit_resolved(message))).map_err(Error::Sink)?;
         }
-        // Rows above `resolved` may have come since it was saved.
-        self.flush()?;
-        let message = self.encoder.encode_resolved(resolved)?;
-        self.unflushed = true;
-        self.sink.emit_resolved(message).map_err(Error::Sink)?;
         self.flush()
     }
 }
 
-/// Spaces out resolved messages.
-pub(super) struct ResolvedPacing {
-    /// `None` if the feed sends none.
-    min_advance: Option<Duration>,
-    /// The last one sent, or else where this run of the feed began.
-    last: Timestamp,
-    sent: bool,
-}
-
-impl ResolvedPacing {
-    pub fn new(min_advance: Option<Duration>, start: Timestamp) -> Self {
-        Self {
-            min_advance,
-            last: start,
-            sent: false,
+impl Batch {
+    fn push(&mut self, message: RowMessage<'_>) {
+        if self.rows.is_empty() {
+            message.topic.clone_into(&mut self.topic);
         }
-    }
-
-    fn admit(&mut self, resolved: Timestamp, urgent: bool) -> bool {
-        let Some(min_advance) = self.min_advance else {
-            return false;
-        };
-        let due = if resolved > self.last {
-            urgent || resolved >= self.last.saturating_add(min_advance)
-        } else {
-            urgent && !self.sent
-        };
-        if due {
-            (self.last, self.sent) = (resolved, true);
-        }
-        due
+        self.bytes.extend_from_slice(message.key);
+        (self.bytes).extend_from_slice(message.value.unwrap_or_default());
+        self.rows.push(BatchedRow {
+            key_length: message.key.len(),
+            value_length: message.value.map(<[u8]>::len),
+            updated: message.updated,
+            deleted: message.deleted,
+        });
     }
 }

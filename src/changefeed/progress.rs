@@ -1,8 +1,9 @@
 //! What a feed saves in order to resume, and where.
 //!
 //! The stored form is a header line, `turnwheel-changefeed-progress VERSION CRC32`, and a line of
-//! JSON that the checksum covers.
+//! JSON that the checksum covers. Version 1 lacks the fields that have defaults here.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -13,7 +14,7 @@ use super::files::{ExclusiveFile, naming, sync_parent, write_synced};
 use crate::kv::{Bytes, Timestamp};
 
 const MAGIC: &str = "turnwheel-changefeed-progress";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Keeps one feed's progress. The bytes carry their own format version and checksum.
 pub trait ProgressStore: Send + 'static {
@@ -103,6 +104,9 @@ pub(super) struct Progress {
     /// The last schema change that the feed stopped for, or zero.
     #[serde(with = "timestamp_text")]
     pub reported: Timestamp,
+    /// How many runs have begun since the frontier last rose, or a scan last advanced.
+    #[serde(default)]
+    pub attempts: u32,
     pub tables: Vec<TableProgress>,
 }
 
@@ -116,10 +120,59 @@ pub(super) struct TableProgress {
     /// The table's name at the frontier, by which a resumed feed looks it up.
     pub name: String,
     pub scan: Option<ScanProgress>,
+    /// Without one, it is `name`.
+    #[serde(default)]
+    pub topic: Option<String>,
+    /// The earlier names of columns, with their IDs.
+    #[serde(default)]
+    pub aliases: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub key_range: Option<KeyRangeProgress>,
+    #[serde(default)]
+    pub joining: Option<Joining>,
+    /// The feed has passed the table's drop.
+    #[serde(default)]
+    pub dropped: bool,
+    /// The parts that are flushed beyond the frontier, in key order.
+    #[serde(default)]
+    pub ahead: Vec<SpanProgress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KeyRangeProgress {
+    /// Tells one pair of bounds from another.
+    pub bounds: String,
+    /// The IDs of the columns that they limit.
+    pub columns: Vec<u32>,
+}
+
+/// A table that a resume added, until the frontier reaches `at`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Joining {
+    /// The first timestamp of its rows.
+    #[serde(with = "timestamp_text")]
+    pub at: Timestamp,
+    /// When its first version began. It may not have existed at the frontier.
+    #[serde(with = "timestamp_text")]
+    pub since: Timestamp,
+    pub scan: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SpanProgress {
+    #[serde(with = "key_text")]
+    pub start: Bytes,
+    #[serde(with = "key_text")]
+    pub end: Bytes,
+    #[serde(with = "timestamp_text")]
+    pub through: Timestamp,
 }
 
 /// How far one scan of one table has come. It is an initial scan if `at` is the frontier, and a
-/// backfill if `at` is above it.
+/// backfill or an added table's scan if `at` is above it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ScanProgress {
@@ -152,7 +205,7 @@ impl Progress {
             return Err(damaged("it does not begin as a changefeed's progress does"));
         }
         match words.next().and_then(|word| word.parse().ok()) {
-            Some(VERSION) => {}
+            Some(1..=VERSION) => {}
             Some(version) => return Err(Error::ProgressVersion { version }),
             None => return Err(damaged("it has no format version")),
         }

@@ -1,89 +1,9 @@
-//! Values and rows.
+//! A row under one version of its table.
 
 use std::fmt;
 
-use super::{Column, Error, TableVersion};
-use crate::kv::Bytes;
-
-/// The type of a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ColumnType {
-    /// True or false.
-    Bool,
-    /// A signed 64-bit integer.
-    Int,
-    /// A 64-bit floating-point number.
-    Float,
-    /// UTF-8 text.
-    String,
-    /// Arbitrary bytes.
-    Bytes,
-}
-
-impl fmt::Display for ColumnType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Bool => "bool",
-            Self::Int => "int",
-            Self::Float => "float",
-            Self::String => "string",
-            Self::Bytes => "bytes",
-        })
-    }
-}
-
-/// The value of one column in one row.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub enum Datum {
-    /// No value.
-    #[default]
-    Null,
-    /// A [`ColumnType::Bool`].
-    Bool(bool),
-    /// A [`ColumnType::Int`].
-    Int(i64),
-    /// A [`ColumnType::Float`].
-    Float(f64),
-    /// A [`ColumnType::String`].
-    String(String),
-    /// A [`ColumnType::Bytes`].
-    Bytes(Bytes),
-}
-
-impl Datum {
-    /// The value's type. Null has none.
-    pub fn column_type(&self) -> Option<ColumnType> {
-        match self {
-            Self::Null => None,
-            Self::Bool(_) => Some(ColumnType::Bool),
-            Self::Int(_) => Some(ColumnType::Int),
-            Self::Float(_) => Some(ColumnType::Float),
-            Self::String(_) => Some(ColumnType::String),
-            Self::Bytes(_) => Some(ColumnType::Bytes),
-        }
-    }
-}
-
-macro_rules! datum_from {
-    ($($source:ty => $variant:ident),*) => {$(
-        impl From<$source> for Datum {
-            fn from(value: $source) -> Self {
-                Self::$variant(value.into())
-            }
-        }
-    )*};
-}
-
-datum_from!(bool => Bool, i32 => Int, i64 => Int, f64 => Float);
-datum_from!(&str => String, String => String, Bytes => Bytes, Vec<u8> => Bytes);
-
-impl<T: Into<Datum>> From<Option<T>> for Datum {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Null, Into::into)
-    }
-}
+use super::value::List;
+use super::{Column, Datum, Error, TableVersion};
 
 /// A view of one row under one version of its table.
 #[derive(Clone, Copy)]
@@ -97,9 +17,12 @@ impl<'a> Row<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidRow`] if the number or the types of the values don't fit the columns.
+    /// [`Error::InvalidRow`] if the values don't fit the columns. It names the column and the key.
     pub fn new(table: &'a TableVersion, values: &'a [Datum]) -> Result<Self, Error> {
-        check_values(table, table.columns().iter(), values)?;
+        check(table.columns().iter(), values).map_err(|reason| {
+            let key = table.key_positions().iter();
+            invalid(table, reason, key.filter_map(|&at| values.get(at)))
+        })?;
         Ok(Self { table, values })
     }
 
@@ -109,13 +32,23 @@ impl<'a> Row<'a> {
     }
 
     /// The value in the named column, or `None` if this version of the table has no such column.
+    ///
+    /// In a feed, a renamed column also answers to its earlier names for as long as it exists,
+    /// even if another column has taken one of them.
     pub fn get(&self, column: &str) -> Option<&'a Datum> {
-        self.table.position(column).map(|at| &self.values[at])
+        self.table.follow(column).map(|at| &self.values[at])
     }
 
     /// Each column with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&'a Column, &'a Datum)> + use<'a> {
         self.table.columns().iter().zip(self.values)
+    }
+
+    /// The columns that a message carries: those in the target's
+    /// [projection](super::Target::columns), or all if it has none.
+    pub fn shown(&self) -> impl Iterator<Item = (&'a Column, &'a Datum)> + use<'a> {
+        let Self { table, values } = *self;
+        (table.shown().iter()).map(move |&at| (&table.columns()[at], &values[at]))
     }
 }
 
@@ -126,27 +59,32 @@ impl fmt::Debug for Row<'_> {
     }
 }
 
+pub(super) fn check_key(table: &TableVersion, key: &[Datum]) -> Result<(), Error> {
+    check(table.key_columns(), key).map_err(|reason| invalid(table, reason, key.iter()))
+}
+
 /// Null passes in any column: rows written before a `NOT NULL` constraint may hold one.
-pub(super) fn check_values<'a>(
-    table: &TableVersion,
+fn check<'a>(
     columns: impl ExactSizeIterator<Item = &'a Column>,
     values: &[Datum],
-) -> Result<(), Error> {
-    let invalid = |reason| Error::InvalidRow {
-        table: table.name().to_owned(),
-        reason,
-    };
+) -> Result<(), String> {
     if columns.len() != values.len() {
         let (found, expected) = (values.len(), columns.len());
-        return Err(invalid(format!("{found} values for {expected} columns")));
+        return Err(format!("{found} values for {expected} columns"));
     }
-    for (column, value) in columns.zip(values) {
-        let expected = column.column_type();
-        if let Some(found) = value.column_type().filter(|found| *found != expected) {
-            let name = column.name();
-            let reason = format!("column {name:?} has type {expected}, not {found}");
-            return Err(invalid(reason));
-        }
+    columns
+        .zip(values)
+        .try_for_each(|(it, value)| it.admit(value))
+}
+
+#[cold]
+fn invalid<'a>(
+    table: &TableVersion,
+    reason: String,
+    key: impl Iterator<Item = &'a Datum> + Clone,
+) -> Error {
+    Error::InvalidRow {
+        table: table.name().to_owned(),
+        reason: format!("at key {}, {reason}", List(key)),
     }
-    Ok(())
 }

@@ -1,10 +1,10 @@
 //! Versions of a table's schema.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ColumnType, Error};
+use super::{ColumnType, Datum, Error};
 use crate::kv::{Span, Timestamp};
 
 /// Identifies a table for its whole life, through renames and index swaps.
@@ -68,6 +68,13 @@ impl Column {
     pub fn is_filled(&self) -> bool {
         self.filled
     }
+
+    /// Says why the value does not fit, if it does not.
+    #[inline]
+    pub(crate) fn admit(&self, value: &Datum) -> Result<(), String> {
+        let (name, expected) = (&self.name, self.column_type);
+        (expected.admit(value)).map_err(|why| format!("column {name:?} has type {expected}, {why}"))
+    }
 }
 
 /// A table's name, visible columns and primary index, from one timestamp until the next version.
@@ -94,9 +101,19 @@ struct Layout {
     parts: TableVersionBuilder,
     /// Positions in `parts.columns` of the key.
     key: Vec<usize>,
-    /// Positions of the columns that messages carry, in the table's order and by name.
+    /// Positions of the columns that messages carry, in the table's order.
     shown: Vec<usize>,
-    shown_by_name: Vec<usize>,
+    /// The same in the order of their names, each with its `"name":` as JSON writes it.
+    labels: Vec<(usize, String)>,
+    naming: Naming,
+}
+
+/// The names that one feed keeps using through renames.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Naming {
+    pub topic: String,
+    /// The earlier names of columns.
+    pub aliases: BTreeMap<String, ColumnId>,
 }
 
 impl TableVersion {
@@ -124,7 +141,7 @@ impl TableVersion {
         self.0.parts.id
     }
 
-    /// The table's name, which is the topic of its rows.
+    /// The table's name. The one that it has when a feed first watches it is the topic of its rows.
     pub fn name(&self) -> &str {
         &self.0.parts.name
     }
@@ -163,26 +180,63 @@ impl TableVersion {
         self.columns().iter().position(|it| it.name == column)
     }
 
-    #[cfg(feature = "memstore")]
+    pub(super) fn position_of(&self, column: ColumnId) -> Option<usize> {
+        self.columns().iter().position(|it| it.id == column)
+    }
+
+    /// The position of the column that a feed means by this name.
+    pub(super) fn follow(&self, column: &str) -> Option<usize> {
+        match self.0.naming.aliases.get(column) {
+            Some(&id) => self.position_of(id),
+            None => self.position(column),
+        }
+    }
+
     pub(crate) fn key_positions(&self) -> &[usize] {
         &self.0.key
     }
 
-    #[cfg(feature = "avro")]
     pub(super) fn shown(&self) -> &[usize] {
         &self.0.shown
     }
 
-    pub(super) fn shown_by_name(&self) -> &[usize] {
-        &self.0.shown_by_name
+    pub(super) fn labels(&self) -> &[(usize, String)] {
+        &self.0.labels
     }
 
-    /// The same version, with only the named columns in its messages.
-    pub(super) fn project(&self, names: &[String]) -> Self {
-        let mut layout = Layout::clone(&self.0);
-        let keep = |at: &usize| names.contains(&self.columns()[*at].name);
-        layout.shown.retain(keep);
-        layout.shown_by_name.retain(keep);
+    pub(super) fn naming(&self) -> &Naming {
+        &self.0.naming
+    }
+
+    pub(super) fn topic(&self) -> &str {
+        &self.0.naming.topic
+    }
+
+    /// The names for the version that follows this one. Each stays with its column, while that lasts.
+    pub(super) fn naming_for(&self, next: &Self) -> Naming {
+        let names = self.columns().iter().map(|it| (it.name.clone(), it.id));
+        let mut aliases: BTreeMap<_, _> = names.chain(self.naming().aliases.clone()).collect();
+        aliases.retain(|name, id| {
+            let column = next.position_of(*id).map(|at| &next.columns()[at]);
+            column.is_some_and(|it| it.name != *name)
+        });
+        let topic = self.topic().to_owned();
+        Naming { topic, aliases }
+    }
+
+    /// The host's version as one feed sees it: under its names, and showing only its projection.
+    pub(super) fn viewed(&self, naming: Naming, projection: Option<&[String]>) -> Self {
+        let named = Self(Arc::new(Layout {
+            naming,
+            ..Layout::clone(&self.0)
+        }));
+        let Some(names) = projection else {
+            return named;
+        };
+        let kept: Vec<usize> = names.iter().filter_map(|it| named.follow(it)).collect();
+        let mut layout = Arc::unwrap_or_clone(named.0);
+        layout.shown.retain(|at| kept.contains(at));
+        layout.labels.retain(|(at, _)| kept.contains(at));
         Self(Arc::new(layout))
     }
 }
@@ -220,7 +274,8 @@ impl TableVersionBuilder {
         self
     }
 
-    /// Says that the table is dropped, or can no longer be watched. A feed that reaches it fails.
+    /// Says that the table is dropped, or can no longer be watched. A feed that reaches it fails,
+    /// unless it [skips dropped tables](super::Options::skip_dropped_tables).
     pub fn dropped(mut self, dropped: bool) -> Self {
         self.dropped = dropped;
         self
@@ -230,21 +285,27 @@ impl TableVersionBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidTable`] for an empty name, a repeated column name or ID, or a key that is
-    /// empty, repeats a column or names an unknown one.
+    /// [`Error::InvalidTable`] for an empty name, a repeated column name or ID, a decimal type
+    /// beyond its limits, or a key that is empty, repeats a column or names an unknown one.
     pub fn build(self) -> Result<TableVersion, Error> {
         let key = self.check().map_err(|reason| Error::InvalidTable {
             table: self.name.clone(),
             reason,
         })?;
         let shown: Vec<usize> = (0..self.columns.len()).collect();
-        let mut shown_by_name = shown.clone();
-        shown_by_name.sort_by_key(|&at| &self.columns[at].name);
+        let label = |it: &Column| format!("{}:", serde_json::Value::from(it.name()));
+        let mut labels: Vec<_> = self.columns.iter().map(label).enumerate().collect();
+        labels.sort_by_key(|(at, _)| &self.columns[*at].name);
+        let naming = Naming {
+            topic: self.name.clone(),
+            aliases: BTreeMap::new(),
+        };
         Ok(TableVersion(Arc::new(Layout {
             parts: self,
             key,
             shown,
-            shown_by_name,
+            labels,
+            naming,
         })))
     }
 
@@ -254,13 +315,19 @@ impl TableVersionBuilder {
             return Err("its name is empty".into());
         }
         let (mut names, mut ids) = (HashSet::new(), HashSet::new());
-        for Column { id, name, .. } in &self.columns {
+        for column in &self.columns {
+            let (id, name, column_type) = (column.id, &column.name, column.column_type);
             if name.is_empty() {
                 return Err("a column's name is empty".into());
             } else if !names.insert(name) {
                 return Err(format!("two columns are named {name:?}"));
             } else if !ids.insert(id) {
                 return Err(format!("two columns have the ID {}", id.0));
+            } else if !column_type.is_valid() {
+                return Err(format!(
+                    "column {name:?} has type {column_type}, but a precision is 1 to 1000, \
+                     and a scale at most the precision"
+                ));
             }
         }
         let mut key = Vec::new();

@@ -8,11 +8,12 @@ use super::{Catalog, Error, InitialScan, Options, TableId, TableVersion, Target}
 use crate::kv::{HostError, Timestamp};
 
 /// Why a feed goes no further. At one timestamp, the first of these wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     EndTime,
     Dropped,
     Truncated,
+    KeyRangeLost(String),
     SchemaChange,
 }
 
@@ -31,6 +32,7 @@ impl Ending {
             Cause::EndTime => Ok(()),
             Cause::Dropped => Err(Error::Dropped { table, at }),
             Cause::Truncated => Err(Error::Truncated { table, at }),
+            Cause::KeyRangeLost(column) => Err(Error::KeyRangeLost { table, column, at }),
             Cause::SchemaChange => Err(Error::SchemaChange { table, at }),
         }
     }
@@ -40,30 +42,32 @@ impl Ending {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Boundary {
     pub at: Timestamp,
-    pub scan: bool,
+    pub step: Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Reopen,
+    Scan,
+    /// The table is dropped, and the feed goes on without it.
+    Leave,
 }
 
 struct TableTimeline {
-    projection: Option<Vec<String>>,
+    target: Target,
+    /// When the version that the feed began with took effect. Earlier ones don't concern it.
+    first: Timestamp,
     /// The version in force at the feed's frontier, then all later ones that are known.
     versions: VecDeque<TableVersion>,
     /// Those not yet passed, oldest first.
     boundaries: VecDeque<Boundary>,
 }
 
-impl TableTimeline {
-    fn push(&mut self, version: TableVersion) {
-        self.versions.push_back(match &self.projection {
-            Some(names) => version.project(names),
-            None => version,
-        });
-    }
-}
-
 /// Tables are addressed by their position among the feed's targets.
 pub(super) struct Timeline {
     catalog: Box<dyn Catalog>,
     options: Options,
+    /// The tables that are not known to be dropped.
     ids: Vec<TableId>,
     tables: Vec<TableTimeline>,
     known: Timestamp,
@@ -75,7 +79,7 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// `tables` holds each target's version at `start`.
+    /// `tables` holds each target's first version, as the feed sees it.
     pub fn new<'a>(
         catalog: Box<dyn Catalog>,
         options: &Options,
@@ -85,13 +89,13 @@ impl Timeline {
     ) -> Self {
         let (ids, tables) = tables
             .map(|(target, version)| {
-                let mut table = TableTimeline {
-                    projection: target.columns.clone(),
-                    versions: VecDeque::new(),
+                let id = version.id();
+                let table = TableTimeline {
+                    target: target.clone(),
+                    first: version.since(),
+                    versions: VecDeque::from([version]),
                     boundaries: VecDeque::new(),
                 };
-                let id = version.id();
-                table.push(version);
                 (id, table)
             })
             .unzip();
@@ -154,6 +158,11 @@ impl Timeline {
         &versions[later.saturating_sub(1)]
     }
 
+    /// Whether nothing lies between the frontier and the ending, or some table's boundary.
+    pub fn is_at_boundary(&self, frontier: Timestamp) -> bool {
+        (0..self.tables.len()).any(|table| self.ceiling(table) <= frontier)
+    }
+
     /// The ending, if nothing lies between it and the frontier.
     pub fn ending_after(&self, frontier: Timestamp) -> Option<Ending> {
         let ending = self.ending.as_ref();
@@ -196,7 +205,10 @@ impl Timeline {
         history.versions.sort_by_key(|it| (it.since(), it.id()));
         for version in history.versions {
             let asked_for = self.known < version.since() && version.since() <= history.through;
-            let table = self.ids.iter().position(|id| *id == version.id());
+            let owns = |it: &TableTimeline| {
+                it.versions[0].id() == version.id() && it.first < version.since()
+            };
+            let table = self.tables.iter().position(owns);
             if let Some(table) = table.filter(|_| asked_for) {
                 self.append(table, version)?;
             }
@@ -212,24 +224,41 @@ impl Timeline {
             let name = new.name();
             return Err(broken(format!("table {name:?} has two versions at {at}")));
         }
-        let reaction = react(&self.options, old, &new);
+        if old.is_dropped() {
+            return Ok(());
+        }
+        let target = &self.tables[table].target;
+        let new = new.viewed(old.naming_for(&new), target.columns.as_deref());
+        let reaction = react(&self.options, target, old, &new);
+        let lost = (target.key_range.as_ref()).and_then(|range| range.lost(old, &new));
+        let leaves = new.is_dropped() && self.options.skip_dropped_tables && self.ids.len() > 1;
         let cause = if new.is_dropped() {
-            Some(Cause::Dropped)
+            (!leaves).then_some(Cause::Dropped)
         } else if new.is_truncated() {
             Some(Cause::Truncated)
+        } else if let Some(column) = lost {
+            Some(Cause::KeyRangeLost(column.name().to_owned()))
         } else {
             (reaction.stop && at > self.reported).then_some(Cause::SchemaChange)
         };
+        let boundaries = &mut self.tables[table].boundaries;
         if let Some(cause) = cause {
             let table = Some((new.id(), new.name().to_owned()));
             let ending = Ending { at, cause, table };
             self.ending = self.ending.take().into_iter().chain([ending]).min();
+        } else if leaves {
+            self.ids.retain(|id| *id != new.id());
+            let step = Step::Leave;
+            boundaries.push_back(Boundary { at, step });
         } else if reaction.reopen {
-            let scan = reaction.scan;
-            let boundaries = &mut self.tables[table].boundaries;
-            boundaries.push_back(Boundary { at, scan });
+            let step = if reaction.scan {
+                Step::Scan
+            } else {
+                Step::Reopen
+            };
+            boundaries.push_back(Boundary { at, step });
         }
-        self.tables[table].push(new);
+        self.tables[table].versions.push_back(new);
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use turnwheel::changefeed::{
 };
 use turnwheel::memstore::TableBatch;
 
+use crate::envelopes::Recorder;
 use crate::messages::{AT, insert, table};
 use crate::world::{Feed, World, resolving};
 
@@ -206,4 +207,115 @@ fn racing_writers_agree_on_ids_that_outlive_them() {
         directory.path().join("schemas").read_dir().unwrap().count(),
         8
     );
+}
+
+/// Notes the subjects.
+#[derive(Clone)]
+struct Subjects(DirectoryRegistry, Arc<Mutex<Vec<String>>>);
+
+impl SchemaRegistry for Subjects {
+    fn register(&self, subject: &str, schema: &str) -> io::Result<u32> {
+        self.1.lock().unwrap().push(subject.to_owned());
+        self.0.register(subject, schema)
+    }
+}
+
+#[test]
+fn a_subject_is_the_unescaped_topic_and_cockroach_resolves_each_topic_under_its_own() {
+    let (_directory, registry) = registry();
+    let subjects = Subjects(registry.clone(), Arc::default());
+    let mut world = World::new(&["order-items", "idle"]);
+    let start = world.put("order-items", 1);
+    let options = resolving()
+        .cockroach_compatible(true)
+        .avro(subjects.clone());
+    let sink = Recorder::default();
+    let feed = world
+        .builder(&["order-items", "idle"], options)
+        .build(sink.clone());
+    assert!(world.settle(&mut Feed::new(feed.unwrap())).is_pending());
+
+    let expected = [
+        "order-items-key",
+        "order-items-value",
+        "order-items-value",
+        "idle-value",
+    ];
+    assert_eq!(*subjects.1.lock().unwrap(), expected);
+    let resolved = sink.take().into_iter().filter(|it| it.key.is_none());
+    let resolved = resolved.map(|it| {
+        let (schema, value) = decode(&registry, &it.value.unwrap());
+        assert_eq!(value, json!({"resolved": start.to_string()}));
+        format!("{} {}", it.topic, schema["name"].as_str().unwrap())
+    });
+    assert!(resolved.eq([
+        "order-items order_u002d_items_envelope",
+        "idle idle_envelope"
+    ]));
+}
+
+#[test]
+fn the_richer_types_decode_to_the_last_digit_and_microsecond() {
+    use apache_avro::types::Value as Avro;
+    let (_directory, registry) = registry();
+    let decimal = |precision, scale| ColumnType::Decimal { precision, scale };
+    let bytes = |bytes: &[u8]| Avro::Decimal(bytes.into());
+    let uuid = "123e4567-e89b-12d3-a456-426614174000";
+    let two_to_the_128 = [&[1][..], &[0; 16]].concat();
+    let cases = [
+        (decimal(5, 2), "1.28", bytes(&[0, 128])),
+        (decimal(5, 2), "-1.3", bytes(&[0xff, 0x7e])),
+        (decimal(5, 2), "0", bytes(&[0])),
+        (
+            decimal(40, 1),
+            "34028236692093846346337460743176821145.6",
+            bytes(&two_to_the_128),
+        ),
+        (
+            ColumnType::Timestamp,
+            "1969-12-31T23:59:59.999999",
+            Avro::TimestampMicros(-1),
+        ),
+        (
+            ColumnType::TimestampTz,
+            "1970-01-01T01:00:01+01:00",
+            Avro::TimestampMicros(1_000_000),
+        ),
+        (ColumnType::Date, "0001-01-01", Avro::Date(-719_162)),
+        (ColumnType::Uuid, uuid, Avro::String(uuid.into())),
+        (ColumnType::Json, "[1, 2]", Avro::String("[1, 2]".into())),
+        (
+            ColumnType::Int,
+            "-9223372036854775808",
+            Avro::Long(i64::MIN),
+        ),
+    ];
+    let present = |value| Avro::Union(1, Box::new(value));
+    for (scalar, text, expected) in cases {
+        let array = scalar.array().unwrap();
+        let version = table("t", &[("one", scalar), ("many", array), ("none", array)]);
+        let value = Datum::parse(scalar, text).unwrap();
+        let many = Datum::Array(vec![Datum::Null, value.clone()]);
+        let values = [value, many, Datum::Array(Vec::new())];
+        let mut encoder = Encoder::new(&Options::new().avro(registry.clone())).unwrap();
+        let message = encoder.encode_row(insert(&version, &values)).unwrap();
+
+        let ([_, id @ ..], mut rest) = message.value.unwrap().split_first_chunk::<5>().unwrap();
+        let schema = registry.schema(u32::from_be_bytes(*id)).unwrap();
+        if let ColumnType::Decimal { precision, scale } = scalar {
+            assert!(schema.contains(&format!(r#""precision":{precision},"scale":{scale}"#)));
+        }
+        let decoded = from_avro_datum(&Schema::parse_str(&schema).unwrap(), &mut rest, None);
+        let items = vec![
+            Avro::Union(0, Box::new(Avro::Null)),
+            present(expected.clone()),
+        ];
+        let row = vec![
+            ("one".into(), present(expected)),
+            ("many".into(), present(Avro::Array(items))),
+            ("none".into(), present(Avro::Array(Vec::new()))),
+        ];
+        let envelope = Avro::Record(vec![("after".into(), present(Avro::Record(row)))]);
+        assert_eq!((decoded.unwrap(), rest), (envelope, &[][..]), "{text}");
+    }
 }

@@ -64,6 +64,11 @@ fn bad_targets_and_times_are_refused() {
             plain(),
             "table \"foo\" has no column \"z\"",
         ),
+        (
+            vec![foo().predicate(|_| true).predicate_reads(["z"])],
+            plain(),
+            "table \"foo\" has no column \"z\"",
+        ),
     ];
     for (targets, options, expected) in cases {
         let log = Log::new();
@@ -173,6 +178,7 @@ fn passing_faults_are_reported_and_retried() {
     world.catch_up(&mut feed);
     assert_eq!(stamps(&log), [(1, start), (2, later)]);
     assert_eq!(reports.try_iter().collect::<Vec<_>>(), faults);
+    assert_eq!(feed.inner.monitor().metrics().source_retries, 3);
 }
 
 #[test]
@@ -220,6 +226,8 @@ fn a_failing_sink_is_named_and_progress_stays_behind_it() {
         world.put("foo", 1);
         let error = world.finish(&mut feed).unwrap_err();
         assert_eq!(error.to_string(), "the sink failed: the disk is full");
+        let cause = std::error::Error::source(&error).unwrap();
+        assert!(cause.is::<std::io::Error>(), "{cause}");
         assert_eq!(log.state().progress, saved);
     }
 }
@@ -277,7 +285,10 @@ fn a_host_that_breaks_its_contract_is_told_so() {
     world.put("full", 1);
     for (table, expected) in [
         ("empty", "its history ends at"),
-        ("full", "has type int, not string"),
+        (
+            "full",
+            r#"at key ["text"], column "a" has type int, not string"#,
+        ),
     ] {
         let careless = || Careless(world.tables.clone());
         let builder = Changefeed::builder(world.host.clone(), careless(), careless());

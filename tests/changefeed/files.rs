@@ -82,7 +82,6 @@ fn a_process_killed_in_mid_backfill_loses_nothing() {
     }
     let directory = tempfile::tempdir().unwrap();
     let output = directory.path().join("out");
-    let mut torn = 0;
     for rows in [1000, 3100, 1000] {
         let mut child = Command::new(env::current_exe().unwrap())
             .args(["--nocapture", "a_process_killed_in_mid_backfill"])
@@ -98,9 +97,8 @@ fn a_process_killed_in_mid_backfill_loses_nothing() {
         child.kill().unwrap();
         child.wait().unwrap();
         assert!(stalled && refused, "stalled: {stalled}, refused: {refused}");
-        torn += usize::from(!fs::read(&output).unwrap().ends_with(b"\n"));
+        assert!(fs::read(&output).unwrap().ends_with(b"\n"));
     }
-    assert!(torn > 0, "no kill left half a line");
 
     // The last run takes the scan up, and does not start it over.
     let before = fs::read_to_string(&output).unwrap().matches('\n').count();
@@ -115,4 +113,40 @@ fn a_process_killed_in_mid_backfill_loses_nothing() {
         a
     });
     assert!(keys.collect::<BTreeSet<_>>().into_iter().eq(0..ROWS));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_truncated_under_the_feed_begins_again_with_a_whole_line() {
+    /// Empties the file once, when the sink has written some rows and buffered others.
+    struct Rotated(FileSink, std::path::PathBuf, usize);
+    impl Sink for Rotated {
+        fn emit_row(&mut self, message: RowMessage<'_>) -> io::Result<()> {
+            self.2 += 1;
+            if self.2 == 2000 {
+                assert_ne!(fs::metadata(&self.1)?.len(), 0);
+                fs::write(&self.1, "")?;
+            }
+            self.0.emit_row(message)
+        }
+
+        fn emit_resolved(&mut self, message: ResolvedMessage<'_>) -> io::Result<()> {
+            self.0.emit_resolved(message)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.0.flush()
+        }
+    }
+    let mut world = World::new(&["foo"]);
+    world.fill("foo", 3000);
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("out");
+    let sink = Rotated(FileSink::open(&path).unwrap(), path.clone(), 0);
+    let feed = world.builder(&["foo"], Options::new()).build(sink);
+    world.catch_up(&mut Feed::new(feed.unwrap()));
+    let text = fs::read_to_string(path).unwrap();
+    let key = |line: &str| line.parse::<Value>().unwrap()["key"][0].as_i64().unwrap();
+    let keys: Vec<i64> = text.lines().map(key).collect();
+    assert!(keys[0] > 0 && keys.iter().copied().eq(keys[0]..3000));
 }

@@ -89,6 +89,12 @@ impl Log {
         self.take_rows().into_iter().map(|it| it.value).collect()
     }
 
+    /// Each row's topic and key, as `foo[1]`.
+    pub fn take_names(&self) -> Vec<String> {
+        let rows = self.take_rows().into_iter();
+        rows.map(|it| format!("{}{}", it.topic, it.key)).collect()
+    }
+
     fn call(&self, effect: impl FnOnce(&mut State)) -> io::Result<()> {
         let mut state = self.state();
         let fails = state.fuse == Some(0);

@@ -160,9 +160,13 @@ fn a_file_sink_appends_whole_lines() {
         r#"{"__crdb__":{"resolved":"1.0000000002"}}"#,
         "\n"
     );
-    let long_tail = format!("{{{}", "x".repeat(10_000));
+    let long_tail = format!(r#"{{"topic":"{}"#, "x".repeat(10_000));
+    let in_numbers = ["-", "1.", "1e", "tr"].map(|it| format!(r#"{{"topic":"t","key":[{it}"#));
     let torn = (0..=lines.len()).map(|cut| lines.split_at(cut).0.to_owned());
-    for left in torn.chain([format!("{lines}{long_tail}"), format!("{lines}\0\0")]) {
+    for left in torn
+        .chain([format!("{lines}{long_tail}"), format!("{lines}\0\0")])
+        .chain(in_numbers)
+    {
         std::fs::write(&path, &left).unwrap();
         let mut sink = FileSink::open(&path).unwrap();
         sink.emit_row(encoder.encode_row(insert(&version, &[1.into()])).unwrap())
@@ -170,6 +174,13 @@ fn a_file_sink_appends_whole_lines() {
         sink.emit_resolved(encoder.encode_resolved(AT).unwrap())
             .unwrap();
         sink.flush().unwrap();
+        // A reader may have taken a whole message already, so that stays.
+        let ended = format!("{left}\n");
+        let left = if lines.starts_with(&ended) {
+            ended
+        } else {
+            left
+        };
         let whole = &left[..left.rfind('\n').map_or(0, |at| at + 1)];
         assert_eq!(
             std::fs::read_to_string(&path).unwrap(),
@@ -182,10 +193,22 @@ fn a_file_sink_appends_whole_lines() {
 fn a_file_sink_names_its_file_and_spares_foreign_text() {
     let directory = tempfile::tempdir().unwrap();
     let notes = directory.path().join("notes.txt");
-    std::fs::write(&notes, "my only copy").unwrap();
-    for path in [notes.clone(), directory.path().join("missing/out")] {
-        let error = FileSink::open(&path).unwrap_err().to_string();
-        assert!(error.starts_with(path.to_str().unwrap()), "{error}");
+    let foreign = [
+        "my only copy",
+        r#"{"a":1}"#,
+        r#"{"a":"#,
+        r#"{"topic":"cats","likes":3"#,
+        r#"{"resolved":"yes"} and more"#,
+        r#""quoted""#,
+        "a,b\n\"x",
+        "\0binary",
+    ];
+    for text in foreign {
+        std::fs::write(&notes, text).unwrap();
+        for path in [notes.clone(), directory.path().join("missing/out")] {
+            let error = FileSink::open(&path).unwrap_err().to_string();
+            assert!(error.starts_with(path.to_str().unwrap()), "{error}");
+        }
+        assert_eq!(std::fs::read_to_string(&notes).unwrap(), text);
     }
-    assert_eq!(std::fs::read_to_string(&notes).unwrap(), "my only copy");
 }

@@ -23,7 +23,7 @@ fn row_by_row() -> Options {
 }
 
 /// Polls until the log holds `rows` more rows, and abandons the feed there.
-fn kill_after(world: &mut World, mut feed: Feed, log: &Log, rows: usize) {
+pub fn kill_after(world: &mut World, mut feed: Feed, log: &Log, rows: usize) {
     let mut seen = 0;
     for _ in 0..1000 {
         world.stepper.run_until_idle(1000);
@@ -37,7 +37,7 @@ fn kill_after(world: &mut World, mut feed: Feed, log: &Log, rows: usize) {
 }
 
 /// `foo` has four rows. Returns the start, and the timestamps of its two backfills.
-fn two_backfills() -> (World, Timestamp, [Timestamp; 2]) {
+pub fn two_backfills() -> (World, Timestamp, [Timestamp; 2]) {
     let world = World::new(&["foo", "bar"]);
     let start = world.fill("foo", 4);
     let backfills = ["b", "c"].map(|column| world.add_filled("foo", column));
@@ -201,9 +201,9 @@ fn damaged_progress_is_refused_and_left_alone() {
             assert!(refused, "flipped at {at}: {error}");
         }
     }
-    let newer = open(b"turnwheel-changefeed-progress 2 anything\n\xff");
+    let newer = open(b"turnwheel-changefeed-progress 3 anything\n\xff");
     assert!(
-        matches!(newer, Error::ProgressVersion { version: 2 }),
+        matches!(newer, Error::ProgressVersion { version: 3 }),
         "{newer}"
     );
     assert!(

@@ -58,6 +58,7 @@ fn every_change_under_every_policy_and_event_class() {
         (filled(batch()), true, true, true),
         (nullable(batch()), false, true, false),
         (batch().drop_column("foo", "b"), true, true, true),
+        (batch().rename_column("foo", "b", "z"), false, false, false),
         (batch().rename("foo", "bar"), false, false, false),
         (swap(), false, false, false),
         (filled(swap()), true, true, true),
@@ -271,27 +272,4 @@ fn a_key_change_can_be_backfilled() {
         .map(|it| (it.updated, it.key))
         .collect();
     assert_eq!(rows, [(at, json!(["d", 1]))]);
-}
-
-#[test]
-fn a_renamed_table_changes_topic_and_still_resumes() {
-    let mut world = World::new(&["foo"]);
-    let (mut feed, log) = world.follow(&["foo"], Options::new());
-    world.put("foo", 1);
-    world.write(
-        batch()
-            .rename("foo", "bar")
-            .create("foo", [("a", ColumnType::Int)], ["a"]),
-    );
-    world.catch_up(&mut feed);
-    let mut feed = world.feed(&["foo"], Options::new(), &log);
-    world.put("foo", 2);
-    world.put("bar", 3);
-    world.catch_up(&mut feed);
-    let rows: Vec<_> = log
-        .take_rows()
-        .iter()
-        .map(|it| format!("{}{}", it.topic, it.key))
-        .collect();
-    assert_eq!(rows, ["foo[1]", "bar[3]"]);
 }

@@ -157,7 +157,7 @@ impl Feed {
         Self { inner, woken }
     }
 
-    fn is_due(&self, now: Instant) -> bool {
+    pub fn is_due(&self, now: Instant) -> bool {
         self.woken.0.load(Ordering::SeqCst) || self.inner.retry_at().is_some_and(|at| at <= now)
     }
 

@@ -1,38 +1,44 @@
 //! Avro messages with Confluent framing: a zero byte, a big-endian schema ID, and the datum.
+//!
+//! Datums are written straight from the row: apache-avro would need a tree of allocations for each.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::fmt::{self, Write};
 
-use apache_avro::types::Value;
-use apache_avro::{GenericSingleObjectWriter, Schema};
-use serde_json::{Value as Json, json};
+use apache_avro::Schema;
+use serde_json::Value;
 
-use super::{Change, encode_error};
+use super::{Change, avro_schema};
 use crate::changefeed::options::Fields;
 use crate::changefeed::registry::SharedRegistry;
 use crate::changefeed::{Column, ColumnType, Datum, Envelope, Error, Row, TableId, TableVersion};
-use crate::kv::Timestamp;
+use crate::kv::{HostError, Timestamp};
 
 /// Beyond this many layouts the cache starts over, which only costs registering them again.
 const MAX_LAYOUTS: usize = 4096;
-/// Avro's own single-object header: a two-byte marker and an eight-byte fingerprint.
-const SINGLE_OBJECT_HEADER: usize = 10;
-/// Resolved messages belong to no topic.
+/// Stands in for the topic of a resolved message that belongs to none.
 const RESOLVED: &str = "__crdb__resolved";
-/// Avro forbids its primitive types as the names of records, and parsers mistake the others.
-const TYPE_NAMES: [&str; 13] = [
-    "null", "boolean", "int", "long", "float", "double", "bytes", "string", "record", "enum",
-    "array", "map", "fixed",
-];
+/// The two branches of a union with null, as Avro writes the numbers 0 and 1.
+const NULL: u8 = 0;
+const PRESENT: u8 = 2;
+
+/// A table, and the first timestamps of its versions for the key, `after` and `before`.
+type Layout = (TableId, [Timestamp; 3]);
+
+#[derive(Clone, Copy, Debug)]
+struct SchemaIds {
+    key: u32,
+    value: Option<u32>,
+}
 
 #[derive(Debug)]
 pub(super) struct AvroEncoder {
     registry: SharedRegistry,
     fields: Fields,
-    /// By table, and by the first timestamps of the versions for the key, `after` and `before`.
-    layouts: HashMap<(TableId, [Timestamp; 3]), Layout>,
-    resolved: Option<Writer>,
+    layouts: HashMap<Layout, SchemaIds>,
+    /// Rows come in runs of one layout, and this spares them the hashing.
+    last: Option<(Layout, SchemaIds)>,
+    /// By topic.
+    resolved: HashMap<Option<String>, u32>,
 }
 
 impl AvroEncoder {
@@ -41,7 +47,8 @@ impl AvroEncoder {
             registry,
             fields,
             layouts: HashMap::new(),
-            resolved: None,
+            last: None,
+            resolved: HashMap::new(),
         }
     }
 
@@ -53,212 +60,146 @@ impl AvroEncoder {
     ) -> Result<(), Error> {
         let (table, fields) = (change.table, self.fields);
         let before = change.before.filter(|_| fields.diff);
-        let [after_table, before_table] =
-            [change.after, before].map(|row| row.map_or(table, |row| row.table));
-        let versions = [table, after_table, before_table];
+        let [new, old] = [change.after, before].map(|row| row.map_or(table, |row| row.table));
+        let ids = self.ids([table, new, old])?;
+        let key_columns = || table.key_columns().zip(change.key);
+        frame(key, ids.key);
+        record(key, key_columns());
+        let (Some(id), Some(to)) = (ids.value, value) else {
+            return Ok(());
+        };
+        frame(to, id);
+        row(to, change.after);
+        if fields.diff {
+            row(to, before);
+        }
+        if fields.key_in_value {
+            to.push(PRESENT);
+            record(to, key_columns());
+        }
+        if fields.topic_in_value {
+            text(to, change.topic());
+        }
+        if fields.updated {
+            text(to, &change.updated.to_string());
+        }
+        Ok(())
+    }
+
+    pub fn write_resolved(
+        &mut self,
+        topic: Option<&str>,
+        resolved: Timestamp,
+        to: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let owner = topic.map(str::to_owned);
+        let id = match self.resolved.get(&owner) {
+            Some(id) => *id,
+            None => {
+                let name = topic.map_or(RESOLVED.into(), avro_schema::envelope_name);
+                let schema = avro_schema::resolved(&name);
+                let id = self.register(topic.unwrap_or(RESOLVED), "value", &schema)?;
+                *self.resolved.entry(owner).or_insert(id)
+            }
+        };
+        frame(to, id);
+        text(to, &resolved.to_string());
+        Ok(())
+    }
+
+    fn ids(&mut self, versions: [&TableVersion; 3]) -> Result<SchemaIds, Error> {
+        let layout = (versions[0].id(), versions.map(TableVersion::since));
+        if let Some((last, ids)) = &self.last
+            && *last == layout
+        {
+            return Ok(*ids);
+        }
+        let ids = match self.layouts.get(&layout) {
+            Some(ids) => *ids,
+            None => self.register_layout(versions)?,
+        };
         if self.layouts.len() > MAX_LAYOUTS {
             self.layouts.clear();
         }
-        let identity = (table.id(), versions.map(TableVersion::since));
-        let layout = match self.layouts.entry(identity) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Layout::new(&self.registry, fields, versions)?),
-        };
-        let key_record = record(&layout.key_names, change.key.iter());
-        layout.key.write(&key_record, key)?;
-        let (Some(writer), Some(value)) = (&mut layout.value, value) else {
-            return Ok(());
-        };
-        let row = |names, row: Option<Row<'_>>| {
-            nullable(row.map(|row| {
-                let values = row.table.shown().iter().map(|&at| &row.values[at]);
-                record(names, values)
-            }))
-        };
-        let mut envelope = Vec::with_capacity(5);
-        envelope.push(("after".into(), row(&layout.after_names, change.after)));
-        if fields.diff {
-            envelope.push(("before".into(), row(&layout.before_names, before)));
-        }
-        if fields.key_in_value {
-            envelope.push(("key".into(), nullable(Some(key_record))));
-        }
-        if fields.topic_in_value {
-            envelope.push(("topic".into(), text(table.name())));
-        }
-        if fields.updated {
-            envelope.push(("updated".into(), text(change.updated)));
-        }
-        writer.write(&Value::Record(envelope), value)
+        self.layouts.insert(layout, ids);
+        self.last = Some((layout, ids));
+        Ok(ids)
     }
 
-    pub fn write_resolved(&mut self, resolved: Timestamp, to: &mut Vec<u8>) -> Result<(), Error> {
-        let writer = match &mut self.resolved {
-            Some(writer) => writer,
-            empty => {
-                let schema = record_schema(RESOLVED, vec![field("resolved", json!("string"))]);
-                empty.insert(Writer::new(&self.registry, RESOLVED, "value", &schema)?)
-            }
-        };
-        let message = Value::Record(vec![("resolved".into(), text(resolved))]);
-        writer.write(&message, to)
+    fn register_layout(&self, versions: [&TableVersion; 3]) -> Result<SchemaIds, Error> {
+        let (table, topic) = (versions[0], versions[0].topic());
+        let key = self.register(topic, "key", &avro_schema::key(table))?;
+        let value = (self.fields.envelope == Envelope::Wrapped)
+            .then(|| self.register(topic, "value", &avro_schema::value(self.fields, versions)))
+            .transpose()?;
+        Ok(SchemaIds { key, value })
+    }
+
+    fn register(&self, topic: &str, part: &str, schema: &Value) -> Result<u32, Error> {
+        // A registry keeps what it is given for ever, and not every one checks it.
+        Schema::parse(schema).map_err(|error| Error::Encode(HostError::new(error)))?;
+        let id = (self.registry.0).register(&format!("{topic}-{part}"), &schema.to_string());
+        id.map_err(Error::Registry)
     }
 }
 
-/// The registered schemas and the escaped column names for one combination of versions.
-#[derive(Debug)]
-struct Layout {
-    key: Writer,
-    value: Option<Writer>,
-    key_names: Vec<String>,
-    after_names: Vec<String>,
-    before_names: Vec<String>,
+fn frame(to: &mut Vec<u8>, schema: u32) {
+    to.push(0);
+    to.extend_from_slice(&schema.to_be_bytes());
 }
 
-impl Layout {
-    fn new(
-        registry: &SharedRegistry,
-        fields: Fields,
-        [table, after, before]: [&TableVersion; 3],
-    ) -> Result<Self, Error> {
-        let name = record_name(table.name());
-        let key: Vec<&Column> = table.key_columns().collect();
-        let [after, before]: [Vec<&Column>; 2] = [after, before].map(|version| {
-            let positions = version.shown().iter();
-            positions.map(|&at| &version.columns()[at]).collect()
-        });
-        let schema_of = |suffix: &str, columns: &[&Column]| {
-            let fields = columns.iter().map(|column| column_field(column));
-            record_schema(&format!("{name}{suffix}"), fields.collect())
-        };
-        let envelope = [
-            Some(field("after", schema_of("", &after))),
-            (fields.diff).then(|| field("before", schema_of("_before", &before))),
-            (fields.key_in_value).then(|| field("key", schema_of("_key", &key))),
-            (fields.topic_in_value).then(|| field("topic", json!("string"))),
-            (fields.updated).then(|| field("updated", json!("string"))),
-        ];
-        let envelope = envelope.into_iter().flatten().collect();
-        let envelope = record_schema(&format!("{name}_envelope"), envelope);
-        let names = |columns: &[&Column]| columns.iter().map(|it| escape(it.name())).collect();
-        Ok(Self {
-            key: Writer::new(registry, &name, "key", &schema_of("", &key))?,
-            value: (fields.envelope == Envelope::Wrapped)
-                .then(|| Writer::new(registry, &name, "value", &envelope))
-                .transpose()?,
-            key_names: names(&key),
-            after_names: names(&after),
-            before_names: names(&before),
-        })
-    }
-}
-
-/// Writes framed datums of one registered schema.
-struct Writer {
-    id: u32,
-    /// The one writer in apache-avro that resolves its schema once, not for each datum.
-    datums: GenericSingleObjectWriter,
-}
-
-impl Writer {
-    fn new(
-        registry: &SharedRegistry,
-        topic: &str,
-        part: &str,
-        schema: &Json,
-    ) -> Result<Self, Error> {
-        let datums = Schema::parse(schema)
-            .and_then(|schema| GenericSingleObjectWriter::new_with_capacity(&schema, 256))
-            .map_err(encode_error)?;
-        let id = (registry.0).register(&format!("{topic}-{part}"), &schema.to_string());
-        let id = id.map_err(Error::Registry)?;
-        Ok(Self { id, datums })
-    }
-
-    /// `to` must be empty.
-    fn write(&mut self, datum: &Value, to: &mut Vec<u8>) -> Result<(), Error> {
-        let written = self.datums.write_value_ref(datum, to);
-        written.map_err(encode_error)?;
-        let framing = [0].into_iter().chain(self.id.to_be_bytes());
-        to.splice(..SINGLE_OBJECT_HEADER, framing);
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Writer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Writer").field(&self.id).finish()
-    }
-}
-
-fn record_schema(name: &str, fields: Vec<Json>) -> Json {
-    json!({"fields": fields, "name": name, "type": "record"})
-}
-
-/// Every field is a union with null, so that adding or dropping one is a compatible change.
-fn field(name: &str, schema: Json) -> Json {
-    json!({"default": null, "name": name, "type": ["null", schema]})
-}
-
-fn column_field(column: &Column) -> Json {
-    let schema = match column.column_type() {
-        ColumnType::Bool => "boolean",
-        ColumnType::Int => "long",
-        ColumnType::Float => "double",
-        ColumnType::String => "string",
-        ColumnType::Bytes => "bytes",
+fn row(to: &mut Vec<u8>, row: Option<Row<'_>>) {
+    let Some(row) = row else {
+        return to.push(NULL);
     };
-    field(&escape(column.name()), json!(schema))
+    to.push(PRESENT);
+    record(to, row.shown());
 }
 
-fn nullable(value: Option<Value>) -> Value {
-    let branch = u32::from(value.is_some());
-    Value::Union(branch, Box::new(value.unwrap_or(Value::Null)))
+fn record<'a>(to: &mut Vec<u8>, columns: impl Iterator<Item = (&'a Column, &'a Datum)>) {
+    columns.for_each(|(column, value)| nullable(to, column.column_type(), value));
 }
 
-fn text(value: impl ToString) -> Value {
-    nullable(Some(Value::String(value.to_string())))
+fn text(to: &mut Vec<u8>, text: &str) {
+    to.push(PRESENT);
+    bytes(to, text.as_bytes());
 }
 
-fn record<'a>(names: &[String], values: impl Iterator<Item = &'a Datum>) -> Value {
-    let values = values.map(|datum| {
-        nullable(match datum {
-            Datum::Null => None,
-            Datum::Bool(value) => Some(Value::Boolean(*value)),
-            Datum::Int(value) => Some(Value::Long(*value)),
-            Datum::Float(value) => Some(Value::Double(*value)),
-            Datum::String(value) => Some(Value::String(value.clone())),
-            Datum::Bytes(value) => Some(Value::Bytes(value.to_vec())),
-        })
-    });
-    Value::Record(names.iter().cloned().zip(values).collect())
-}
-
-fn record_name(table: &str) -> String {
-    match table.as_bytes() {
-        [first, ..] if TYPE_NAMES.contains(&table) => format!("_u{first:04x}_{}", &table[1..]),
-        _ => escape(table),
-    }
-}
-
-/// Writes each character that Avro forbids as `_uXXXX_`. An underscore that would read as the
-/// start of such an escape is escaped too, so different names stay different.
-fn escape(name: &str) -> String {
-    let mut escaped = String::with_capacity(name.len());
-    for (at, character) in name.char_indices() {
-        let allowed = match character {
-            '0'..='9' => at > 0,
-            '_' => !matches!(
-                name.as_bytes().get(at + 1..at + 6),
-                Some([b'u', digits @ ..]) if digits.iter().all(u8::is_ascii_hexdigit)
-            ),
-            _ => character.is_ascii_alphabetic(),
-        };
-        if allowed {
-            escaped.push(character);
-        } else {
-            let _ = write!(escaped, "_u{:04x}_", u32::from(character));
+fn nullable(to: &mut Vec<u8>, column_type: ColumnType, value: &Datum) {
+    let is_null = matches!(value, Datum::Null);
+    to.push(if is_null { NULL } else { PRESENT });
+    match value {
+        Datum::Null => {}
+        Datum::Bool(value) => to.push(u8::from(*value)),
+        Datum::Int(value) | Datum::Timestamp(value) | Datum::TimestampTz(value) => long(to, *value),
+        Datum::Date(days) => long(to, (*days).into()),
+        Datum::Float(value) => to.extend_from_slice(&value.to_le_bytes()),
+        Datum::String(text) | Datum::Json(text) => bytes(to, text.as_bytes()),
+        Datum::Bytes(value) => bytes(to, value),
+        Datum::Decimal(number) => bytes(to, &number.bytes_at(column_type.scale())),
+        Datum::Uuid(_) => bytes(to, value.to_string().as_bytes()),
+        // One counted block, unless there is nothing to count, and the empty one that ends an array.
+        Datum::Array(items) => {
+            if !items.is_empty() {
+                long(to, items.len() as i64);
+                items.iter().for_each(|it| nullable(to, column_type, it));
+            }
+            long(to, 0);
         }
     }
-    escaped
+}
+
+fn bytes(to: &mut Vec<u8>, bytes: &[u8]) {
+    long(to, bytes.len() as i64);
+    to.extend_from_slice(bytes);
+}
+
+/// Zigzag, and then seven bits to a byte, lowest first.
+fn long(to: &mut Vec<u8>, value: i64) {
+    let mut rest = ((value << 1) ^ (value >> 63)).cast_unsigned();
+    while rest >= 0x80 {
+        to.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    to.push(rest as u8);
 }

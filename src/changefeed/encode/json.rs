@@ -1,12 +1,10 @@
 //! JSON messages. Objects are written with sorted keys.
 
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::Serialize;
 
-use super::{Change, encode_error};
+use super::{Change, append};
 use crate::changefeed::options::Fields;
-use crate::changefeed::{Datum, Envelope, Error, Row};
+use crate::changefeed::{ColumnType, Datum, Envelope, Error, Row};
 use crate::kv::Timestamp;
 
 /// Holds the feed's own fields where the top level belongs to the row.
@@ -18,131 +16,194 @@ pub(super) fn write_row(
     key: &mut Vec<u8>,
     value: Option<&mut Vec<u8>>,
 ) -> Result<(), Error> {
-    write(key, &Json(change.key))?;
-    let Some(value) = value else { return Ok(()) };
-    match change.after {
-        Some(row) if fields.envelope == Envelope::Row => {
-            let updated = fields.updated.then_some(change.updated);
-            let mut names = shown(row).map(|(name, _)| name);
-            if updated.is_some() && names.any(|name| name == METADATA) {
-                return Err(Error::InvalidRow {
-                    table: change.table.name().to_owned(),
-                    reason: format!("envelope=row with updated needs the column name {METADATA}"),
-                });
-            }
-            write(value, &Object { row, updated })
-        }
-        _ => write(value, &Wrapped { fields, change }),
+    let mut key = Writer { to: key, fields };
+    match fields.envelope {
+        Envelope::Debezium => key.key_object(change),
+        _ => key.key_array(change),
     }
+    let Some(to) = value else { return Ok(()) };
+    let mut value = Writer { to, fields };
+    match (fields.envelope, change.after) {
+        (Envelope::Debezium, _) => value.debezium(change),
+        (Envelope::Row, Some(row)) if fields.updated => value.stamped_row(row, change.updated)?,
+        (Envelope::Row, row) => value.row(row),
+        _ => value.wrapped(change, key.to),
+    }
+    Ok(())
 }
 
-pub(super) fn write_resolved(
-    envelope: Envelope,
-    resolved: Timestamp,
-    value: &mut Vec<u8>,
-) -> Result<(), Error> {
-    let message = Single("resolved", Json(resolved));
+pub(super) fn write_resolved(envelope: Envelope, resolved: Timestamp, to: &mut Vec<u8>) {
+    let message = format!(r#"{{"resolved":"{resolved}"}}"#);
     match envelope {
-        Envelope::Wrapped => write(value, &message),
-        Envelope::Row | Envelope::KeyOnly => write(value, &Single(METADATA, message)),
+        Envelope::Wrapped => to.extend(message.bytes()),
+        _ => append(to, format_args!(r#"{{"{METADATA}":{message}}}"#)),
     }
 }
 
-fn write(buffer: &mut Vec<u8>, value: &impl Serialize) -> Result<(), Error> {
-    serde_json::to_writer(buffer, value).map_err(encode_error)
-}
-
-fn shown(row: Row<'_>) -> impl Iterator<Item = (&str, &Datum)> {
-    let positions = row.table.shown_by_name().iter();
-    positions.map(move |&at| (row.table.columns()[at].name(), &row.values[at]))
-}
-
-/// Keeps serde out of the public API of the type inside.
-struct Json<T>(T);
-
-impl Serialize for Json<Timestamp> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&self.0)
-    }
-}
-
-impl Serialize for Json<&[Datum]> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(self.0.iter().map(Json))
-    }
-}
-
-impl Serialize for Json<&Datum> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match *self.0 {
-            Datum::Null => to.serialize_none(),
-            Datum::Bool(value) => to.serialize_bool(value),
-            Datum::Int(value) => to.serialize_i64(value),
-            // JSON has no numbers for these three, and null would mean something else.
-            Datum::Float(value) if value.is_nan() => to.serialize_str("NaN"),
-            Datum::Float(f64::INFINITY) => to.serialize_str("Infinity"),
-            Datum::Float(f64::NEG_INFINITY) => to.serialize_str("-Infinity"),
-            Datum::Float(value) => to.serialize_f64(value),
-            Datum::String(ref value) => to.serialize_str(value),
-            Datum::Bytes(ref value) => to.collect_str(&Base64Display::new(value, &STANDARD)),
-        }
-    }
-}
-
-/// An object with one entry.
-struct Single<T>(&'static str, T);
-
-impl<T: Serialize> Serialize for Single<T> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map([(self.0, &self.1)])
-    }
-}
-
-struct Object<'a> {
-    row: Row<'a>,
-    updated: Option<Timestamp>,
-}
-
-impl Serialize for Object<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let mut object = to.serialize_map(None)?;
-        let mut metadata = self.updated.map(|at| Single("updated", Json(at)));
-        for (name, value) in shown(self.row) {
-            if let Some(metadata) = metadata.take_if(|_| name > METADATA) {
-                object.serialize_entry(METADATA, &metadata)?;
-            }
-            object.serialize_entry(name, &Json(value))?;
-        }
-        if let Some(metadata) = metadata {
-            object.serialize_entry(METADATA, &metadata)?;
-        }
-        object.end()
-    }
-}
-
-struct Wrapped<'a> {
+struct Writer<'a> {
+    to: &'a mut Vec<u8>,
     fields: Fields,
-    change: &'a Change<'a>,
 }
 
-impl Serialize for Wrapped<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let Self { fields, change } = self;
-        let plain = |row| Object { row, updated: None };
-        let mut object = to.serialize_map(None)?;
-        object.serialize_entry("after", &change.after.map(plain))?;
-        if fields.diff {
-            object.serialize_entry("before", &change.before.map(plain))?;
+impl Writer<'_> {
+    #[inline]
+    fn raw(&mut self, text: &str) {
+        self.to.extend_from_slice(text.as_bytes());
+    }
+
+    /// A number or a string, which can't fail to go into a buffer.
+    #[inline]
+    fn plain(&mut self, value: &(impl Serialize + ?Sized)) {
+        let _ = serde_json::to_writer(&mut *self.to, value);
+    }
+
+    /// Ends a list in which each entry was followed by a comma.
+    #[inline]
+    fn close(&mut self, bracket: u8) {
+        self.to.pop_if(|last| *last == b',');
+        self.to.push(bracket);
+    }
+
+    fn key_array(&mut self, change: &Change<'_>) {
+        self.raw("[");
+        for (column, value) in change.table.key_columns().zip(change.key) {
+            self.entry(column.column_type(), value);
         }
-        if fields.key_in_value {
-            object.serialize_entry("key", &Json(change.key))?;
+        self.close(b']');
+    }
+
+    /// Its columns are in the key's order, as Debezium has them.
+    fn key_object(&mut self, change: &Change<'_>) {
+        self.raw("{");
+        for (column, value) in change.table.key_columns().zip(change.key) {
+            self.plain(column.name());
+            self.raw(":");
+            self.entry(column.column_type(), value);
         }
-        if fields.topic_in_value {
-            object.serialize_entry("topic", change.table.name())?;
+        self.close(b'}');
+    }
+
+    fn wrapped(&mut self, change: &Change<'_>, key: &[u8]) {
+        self.raw(r#"{"after":"#);
+        self.row(change.after);
+        if self.fields.diff {
+            self.raw(r#","before":"#);
+            self.row(change.before);
         }
-        if fields.updated {
-            object.serialize_entry("updated", &Json(change.updated))?;
+        if self.fields.key_in_value {
+            self.raw(r#","key":"#);
+            self.to.extend_from_slice(key);
         }
-        object.end()
+        if self.fields.topic_in_value {
+            self.raw(r#","topic":"#);
+            self.plain(change.topic());
+        }
+        if self.fields.updated {
+            append(self.to, format_args!(r#","updated":"{}""#, change.updated));
+        }
+        self.raw("}");
+    }
+
+    /// Both `ts_ms` are the change's own time, so that a repeat has the same value.
+    fn debezium(&mut self, change: &Change<'_>) {
+        let (op, before) = match (change.after, change.before) {
+            (None, before) => ('d', before),
+            _ if change.is_scanned() => ('r', None),
+            (_, None) => ('c', None),
+            (_, before) => ('u', before),
+        };
+        self.raw(r#"{"after":"#);
+        self.row(change.after);
+        self.raw(r#","before":"#);
+        self.row(before);
+        let (scanned, updated) = (change.is_scanned(), change.updated);
+        append(self.to, format_args!(r#","op":"{op}","source":"#));
+        self.raw(r#"{"connector":"turnwheel","snapshot":"#);
+        append(self.to, format_args!(r#""{scanned}","table":"#));
+        self.plain(change.topic());
+        let ms = updated.wall / 1_000_000;
+        append(
+            self.to,
+            format_args!(r#","ts_ms":{ms},"updated":"{updated}"}},"ts_ms":{ms}}}"#),
+        );
+    }
+
+    fn row(&mut self, row: Option<Row<'_>>) {
+        let Some(row) = row else {
+            return self.raw("null");
+        };
+        self.raw("{");
+        self.columns(row, row.table.labels());
+        self.close(b'}');
+    }
+
+    fn stamped_row(&mut self, row: Row<'_>, updated: Timestamp) -> Result<(), Error> {
+        let (labels, columns) = (row.table.labels(), row.table.columns());
+        let name = |(at, _): &(usize, String)| columns[*at].name();
+        let (below, above) = labels.split_at(labels.partition_point(|it| name(it) < METADATA));
+        if above.first().map(name) == Some(METADATA) {
+            return Err(Error::InvalidRow {
+                table: row.table.name().to_owned(),
+                reason: format!("envelope=row with updated needs the column name {METADATA}"),
+            });
+        }
+        self.raw("{");
+        self.columns(row, below);
+        append(
+            self.to,
+            format_args!(r#""{METADATA}":{{"updated":"{updated}"}},"#),
+        );
+        self.columns(row, above);
+        self.close(b'}');
+        Ok(())
+    }
+
+    fn columns(&mut self, row: Row<'_>, labels: &[(usize, String)]) {
+        let columns = row.table.columns();
+        for (at, label) in labels {
+            self.raw(label);
+            self.entry(columns[*at].column_type(), &row.values[*at]);
+        }
+    }
+
+    /// A value and a comma.
+    fn entry(&mut self, column_type: ColumnType, value: &Datum) {
+        match value {
+            Datum::Null => self.raw("null"),
+            Datum::Bool(value) => self.plain(value),
+            Datum::Int(value) => self.plain(value),
+            Datum::Float(value) if value.is_finite() => self.plain(value),
+            Datum::String(text) => self.plain(text),
+            Datum::Decimal(number) => self.raw(&number.text_at(column_type.scale())),
+            Datum::Json(text) => self.compacted(text),
+            Datum::Bytes(bytes) if self.fields.cockroach => {
+                self.raw(r#""\\x"#);
+                (bytes.iter()).for_each(|byte| append(self.to, format_args!("{byte:02x}")));
+                self.raw("\"");
+            }
+            Datum::Array(items) => {
+                self.raw("[");
+                items.iter().for_each(|it| self.entry(column_type, it));
+                self.close(b']');
+            }
+            // JSON has no number for a float that is not finite, and null would mean something else.
+            Datum::Float(_)
+            | Datum::Bytes(_)
+            | Datum::Timestamp(_)
+            | Datum::TimestampTz(_)
+            | Datum::Date(_)
+            | Datum::Uuid(_) => append(self.to, format_args!("\"{value}\"")),
+        }
+        self.to.push(b',');
+    }
+
+    /// Valid JSON without its spacing, which may hold line ends. Parsing it would round its numbers.
+    fn compacted(&mut self, json: &str) {
+        let (mut quoted, mut escaped) = (false, false);
+        self.to.extend(json.bytes().filter(|&byte| {
+            quoted ^= byte == b'"' && !escaped;
+            escaped = byte == b'\\' && !escaped;
+            quoted || !byte.is_ascii_whitespace()
+        }));
     }
 }

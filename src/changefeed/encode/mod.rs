@@ -2,70 +2,37 @@
 
 #[cfg(feature = "avro")]
 mod avro;
+#[cfg(feature = "avro")]
+mod avro_schema;
+mod change;
+mod custom;
 mod json;
 
+pub use change::Change;
+pub use custom::MessageEncoder;
+
+use self::custom::Custom;
 use super::options::Fields;
-use super::row::check_values;
-use super::{
-    Datum, Envelope, Error, Format, Options, ResolvedMessage, Row, RowMessage, TableVersion,
-};
-use crate::kv::Timestamp;
-
-/// A change to one row, ready for an [`Encoder`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Change<'a> {
-    table: &'a TableVersion,
-    key: &'a [Datum],
-    updated: Timestamp,
-    after: Option<Row<'a>>,
-    before: Option<Row<'a>>,
-}
-
-impl<'a> Change<'a> {
-    /// A change to the row with this primary key. Without [`after`](Self::after), it is a delete.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::InvalidRow`] if the key does not fit the table's key columns.
-    pub fn new(
-        table: &'a TableVersion,
-        key: &'a [Datum],
-        updated: Timestamp,
-    ) -> Result<Self, Error> {
-        check_values(table, table.key_columns(), key)?;
-        Ok(Self {
-            table,
-            key,
-            updated,
-            after: None,
-            before: None,
-        })
-    }
-
-    /// Sets the row as the change left it.
-    pub fn after(mut self, row: Option<Row<'a>>) -> Self {
-        self.after = row;
-        self
-    }
-
-    /// Sets the row as it was just before the change.
-    pub fn before(mut self, row: Option<Row<'a>>) -> Self {
-        self.before = row;
-        self
-    }
-}
+use super::{Envelope, Error, Format, Options, ResolvedMessage, RowMessage};
+use crate::kv::{HostError, Timestamp};
 
 /// Encodes messages as a changefeed with the same [`Options`] does. A feed has its own; use this
 /// one to try out a [`Sink`](super::Sink) or a consumer.
 #[derive(Debug)]
 pub struct Encoder {
-    fields: Fields,
-    format: Format,
-    #[cfg(feature = "avro")]
-    avro: Option<avro::AvroEncoder>,
+    pub(super) fields: Fields,
+    pub(super) format: Format,
+    codec: Codec,
     key: Vec<u8>,
     value: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum Codec {
+    Json,
+    #[cfg(feature = "avro")]
+    Avro(avro::AvroEncoder),
+    Custom(Custom),
 }
 
 impl Encoder {
@@ -76,14 +43,35 @@ impl Encoder {
     /// Those of [`Options::validate`].
     pub fn new(options: &Options) -> Result<Self, Error> {
         options.validate()?;
+        let codec = Codec::Json;
+        #[cfg(feature = "avro")]
+        let codec = (options.registry.clone()).map_or(codec, |registry| {
+            Codec::Avro(avro::AvroEncoder::new(registry, options.fields))
+        });
         Ok(Self {
             fields: options.fields,
             format: options.format(),
-            #[cfg(feature = "avro")]
-            avro: (options.registry.clone()).map(|it| avro::AvroEncoder::new(it, options.fields)),
+            codec,
             key: Vec::new(),
             value: Vec::new(),
         })
+    }
+
+    /// Lets the user's encoder write the messages. Of the options that shape them, `diff` is left.
+    pub(super) fn replace(&mut self, custom: Box<dyn MessageEncoder>) -> Result<(), Error> {
+        let only_diff = Fields {
+            diff: self.fields.diff,
+            ..Fields::default()
+        };
+        if self.fields != only_diff || self.format != Format::Json {
+            return Err(Error::IncompatibleOptions {
+                first: "encoder",
+                second: "a format, an envelope or any field but diff",
+            });
+        }
+        self.format = custom.format();
+        self.codec = Codec::Custom(Custom(custom.into()));
+        Ok(())
     }
 
     /// Encodes a change.
@@ -96,53 +84,105 @@ impl Encoder {
         self.key.clear();
         self.value.clear();
         let has_value = match self.fields.envelope {
-            Envelope::Wrapped => true,
+            Envelope::Wrapped | Envelope::Debezium => true,
             Envelope::Row => change.after.is_some(),
             Envelope::KeyOnly => false,
         };
-        self.write_row(&change, has_value)?;
+        let (key, value) = (&mut self.key, has_value.then_some(&mut self.value));
+        match &mut self.codec {
+            Codec::Json => json::write_row(self.fields, &change, key, value)?,
+            #[cfg(feature = "avro")]
+            Codec::Avro(avro) => avro.write_row(&change, key, value)?,
+            Codec::Custom(custom) => {
+                let written = custom.get().encode_row(&change, key, &mut self.value);
+                self.check_custom(written)?;
+            }
+        }
         Ok(RowMessage {
-            topic: change.table.name(),
+            topic: change.topic(),
             key: &self.key,
-            value: has_value.then_some(&self.value),
+            value: Some(&self.value[..]).filter(|it| !it.is_empty()),
             updated: change.updated,
             format: self.format,
+            deleted: change.after.is_none(),
+            fields: self.fields,
         })
     }
 
-    /// Encodes a resolved timestamp.
+    /// Encodes a resolved timestamp that belongs to no topic.
     ///
     /// # Errors
     ///
     /// [`Error::Registry`] or [`Error::Encode`] from Avro.
     pub fn encode_resolved(&mut self, resolved: Timestamp) -> Result<ResolvedMessage<'_>, Error> {
+        self.encode_resolved_for(resolved, &[])
+    }
+
+    /// How many topics can share one resolved message.
+    pub(super) fn topics_per_resolved(&self) -> usize {
+        let each_its_own = self.fields.cockroach && self.format != Format::Json;
+        if each_its_own { 1 } else { usize::MAX }
+    }
+
+    pub(super) fn encode_resolved_for<'a>(
+        &'a mut self,
+        resolved: Timestamp,
+        topics: &'a [String],
+    ) -> Result<ResolvedMessage<'a>, Error> {
+        self.key.clear();
         self.value.clear();
-        self.write_resolved(resolved)?;
+        match &mut self.codec {
+            Codec::Json => json::write_resolved(self.fields.envelope, resolved, &mut self.value),
+            #[cfg(feature = "avro")]
+            Codec::Avro(avro) => {
+                let topic = topics.first().filter(|_| self.fields.cockroach);
+                avro.write_resolved(topic.map(String::as_str), resolved, &mut self.value)?;
+            }
+            Codec::Custom(custom) => {
+                let written = custom.get().encode_resolved(resolved, &mut self.value);
+                self.check_custom(written)?;
+            }
+        }
         Ok(ResolvedMessage {
             resolved,
             value: &self.value,
             format: self.format,
+            topics,
         })
     }
 
-    fn write_row(&mut self, change: &Change<'_>, has_value: bool) -> Result<(), Error> {
-        let value = has_value.then_some(&mut self.value);
-        #[cfg(feature = "avro")]
-        if let Some(avro) = &mut self.avro {
-            return avro.write_row(change, &mut self.key, value);
+    fn check_custom(&self, written: Result<(), HostError>) -> Result<(), Error> {
+        written.map_err(Error::Encode)?;
+        if self.format == Format::Json && (self.key.contains(&b'\n') || self.value.contains(&b'\n'))
+        {
+            return Err(Error::Encode(HostError::new(
+                "its JSON spans several lines",
+            )));
         }
-        json::write_row(self.fields, change, &mut self.key, value)
-    }
-
-    fn write_resolved(&mut self, resolved: Timestamp) -> Result<(), Error> {
-        #[cfg(feature = "avro")]
-        if let Some(avro) = &mut self.avro {
-            return avro.write_resolved(resolved, &mut self.value);
-        }
-        json::write_resolved(self.fields.envelope, resolved, &mut self.value)
+        Ok(())
     }
 }
 
-fn encode_error(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::Encode(crate::kv::HostError::new(error))
+/// Formats into a buffer, which can't fail.
+pub(super) fn append(to: &mut Vec<u8>, text: std::fmt::Arguments<'_>) {
+    let _ = std::io::Write::write_fmt(to, text);
+}
+
+/// Writes each character that `allowed` refuses as `_uXXXX_`. An underscore that would read as the
+/// start of such an escape is escaped too, so different names stay different.
+#[cfg(any(feature = "avro", feature = "kafka"))]
+pub(super) fn escape(name: &str, allowed: impl Fn(usize, char) -> bool) -> String {
+    let mut escaped = String::with_capacity(name.len());
+    for (at, character) in name.char_indices() {
+        let looks_escaped = matches!(
+            name.as_bytes().get(at..at + 6),
+            Some([b'_', b'u', digits @ ..]) if digits.iter().all(u8::is_ascii_hexdigit)
+        );
+        if allowed(at, character) && !looks_escaped {
+            escaped.push(character);
+        } else {
+            escaped += &format!("_u{:04x}_", u32::from(character));
+        }
+    }
+    escaped
 }

@@ -15,6 +15,8 @@ pub(super) enum Alteration {
     Create(Vec<(String, ColumnType)>, Vec<String>),
     AddColumn(String, ColumnType, Datum),
     DropColumn(String),
+    RenameColumn(String, String),
+    RetypeColumn(String, ColumnType),
     SwapIndex,
     ChangeKey(Vec<String>),
     Rename(String),
@@ -81,6 +83,17 @@ impl TableBatch {
     /// Drops a column outside the primary key.
     pub fn drop_column(self, table: &str, column: &str) -> Self {
         self.alter(table, Alteration::DropColumn(column.into()))
+    }
+
+    /// Renames a column.
+    pub fn rename_column(self, table: &str, column: &str, name: &str) -> Self {
+        self.alter(table, Alteration::RenameColumn(column.into(), name.into()))
+    }
+
+    /// Changes the type of a column outside the primary key. Rows are not rewritten: a value reads
+    /// as what its text [parses](Datum::parse) to, and the batch is refused if one does not.
+    pub fn change_column_type(self, table: &str, column: &str, column_type: ColumnType) -> Self {
+        self.alter(table, Alteration::RetypeColumn(column.into(), column_type))
     }
 
     /// Builds a new primary index, switches to it, and range-deletes the old one unless an open

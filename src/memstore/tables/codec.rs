@@ -3,7 +3,10 @@
 //! A key is an index's prefix and the primary key's values. A value is a list of column IDs, each
 //! with its value. Values are encoded so that bytes sort as the values do.
 
-use crate::changefeed::{ColumnId, Datum};
+use std::ffi::CStr;
+use std::ops::Bound;
+
+use crate::changefeed::{Column, ColumnId, Datum, Decimal};
 use crate::kv::{Bytes, HostError, Span};
 
 const TABLES: &[u8] = b"/table/";
@@ -16,6 +19,13 @@ const INT: u8 = 2;
 const FLOAT: u8 = 3;
 const STRING: u8 = 4;
 const BYTES: u8 = 5;
+const DECIMAL: u8 = 6;
+const TIMESTAMP: u8 = 7;
+const TIMESTAMP_TZ: u8 = 8;
+const DATE: u8 = 9;
+const UUID: u8 = 10;
+const JSON: u8 = 11;
+const ARRAY: u8 = 12;
 
 /// Follows a zero byte that is data. A zero followed by zero ends the string.
 const ESCAPED: u8 = 0xff;
@@ -29,6 +39,22 @@ pub(super) fn encode_key<'a>(index: &Span, key: impl IntoIterator<Item = &'a Dat
     let mut bytes = index.start().to_vec();
     key.into_iter().for_each(|datum| put(&mut bytes, datum));
     bytes.into()
+}
+
+/// The keys between two bounds, each of which stands for all that begin with its values.
+pub(super) fn key_span(index: &Span, from: Bound<&[Datum]>, to: Bound<&[Datum]>) -> Option<Span> {
+    let keys = |values: &[Datum]| Span::prefix(encode_key(index, values)).ok();
+    let start = match from {
+        Bound::Included(values) => keys(values)?.start().clone(),
+        Bound::Excluded(values) => keys(values)?.end().clone(),
+        Bound::Unbounded => index.start().clone(),
+    };
+    let end = match to {
+        Bound::Included(values) => keys(values)?.end().clone(),
+        Bound::Excluded(values) => keys(values)?.start().clone(),
+        Bound::Unbounded => index.end().clone(),
+    };
+    Span::new(start, end).ok()
 }
 
 pub(super) fn decode_key(key: &[u8]) -> Result<Vec<Datum>, HostError> {
@@ -58,6 +84,17 @@ pub(super) fn decode_value(mut rest: &[u8]) -> Result<Vec<(ColumnId, Datum)>, Ho
     Ok(row)
 }
 
+/// The row, if it was written with just these columns and fits them, as most are.
+pub(super) fn decode_exactly(columns: &[Column], mut rest: &[u8]) -> Option<Vec<Datum>> {
+    let mut row = Vec::with_capacity(columns.len());
+    for column in columns {
+        rest = rest.strip_prefix(&column.id().0.to_be_bytes())?;
+        row.push(take(&mut rest)?);
+        column.column_type().admit(row.last()?).ok()?;
+    }
+    rest.is_empty().then_some(row)
+}
+
 fn malformed() -> HostError {
     HostError::new("the bytes were not written through `Tables`")
 }
@@ -72,7 +109,55 @@ fn put(to: &mut Vec<u8>, datum: &Datum) {
         Datum::Bool(value) => to.extend([BOOL, u8::from(*value)]),
         Datum::String(value) => put_escaped(to, STRING, value.as_bytes()),
         Datum::Bytes(value) => put_escaped(to, BYTES, value),
+        Datum::Decimal(number) => put_decimal(to, number),
+        Datum::Timestamp(micros) => word(TIMESTAMP, micros.cast_unsigned() ^ SIGN),
+        Datum::TimestampTz(micros) => word(TIMESTAMP_TZ, micros.cast_unsigned() ^ SIGN),
+        Datum::Date(days) => word(DATE, i64::from(*days).cast_unsigned() ^ SIGN),
+        Datum::Uuid(bytes) => to.extend([UUID].iter().chain(bytes)),
+        Datum::Json(text) => put_escaped(to, JSON, text.as_bytes()),
+        // A one goes before each item, and a zero after the last.
+        Datum::Array(items) => {
+            to.push(ARRAY);
+            for item in items {
+                to.push(1);
+                put(to, item);
+            }
+            to.push(0);
+        }
     }
+}
+
+/// Whether it is at least zero; then N and the digits of 0.DIGITS × 10^N, and a zero byte. Those
+/// are inverted for a negative number.
+fn put_decimal(to: &mut Vec<u8>, number: &Decimal) {
+    let text = number.to_string();
+    let digits = text.replace(['-', '.'], "");
+    let digits = digits.trim_matches('0');
+    let power = match digits {
+        "" => 0,
+        _ => number.magnitude().cast_unsigned() ^ SIGN,
+    };
+    let mask = if text.starts_with('-') { 0xff } else { 0 };
+    to.extend([DECIMAL, u8::from(mask == 0)]);
+    let bytes = power.to_be_bytes().into_iter().chain(digits.bytes());
+    to.extend(bytes.chain([0]).map(|byte| byte ^ mask));
+}
+
+fn take_decimal(from: &mut &[u8]) -> Option<Decimal> {
+    let (sign, mask) = if take_array(from)? == [0] {
+        ("-", 0xff)
+    } else {
+        ("", 0)
+    };
+    let power = u64::from_be_bytes(take_array(from)?.map(|byte| byte ^ mask)) ^ SIGN;
+    let length = from.iter().position(|byte| *byte == mask)?;
+    let digits: String = from[..length]
+        .iter()
+        .map(|it| char::from(it ^ mask))
+        .collect();
+    *from = &from[length + 1..];
+    let power = if length == 0 { 0 } else { power.cast_signed() };
+    format!("{sign}0.{digits}e{power}").parse().ok()
 }
 
 fn put_escaped(to: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
@@ -84,12 +169,13 @@ fn put_escaped(to: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
     to.extend([0, 0]);
 }
 
+#[inline]
 fn take(from: &mut &[u8]) -> Option<Datum> {
     let [tag] = take_array(from)?;
     Some(match tag {
         NULL => Datum::Null,
         BOOL => Datum::Bool(take_array(from)? != [0]),
-        INT => Datum::Int((u64::from_be_bytes(take_array(from)?) ^ SIGN).cast_signed()),
+        INT => Datum::Int(take_signed(from)?),
         FLOAT => {
             let word = u64::from_be_bytes(take_array(from)?);
             let bits = if word & SIGN == 0 { !word } else { word ^ SIGN };
@@ -97,8 +183,32 @@ fn take(from: &mut &[u8]) -> Option<Datum> {
         }
         STRING => Datum::String(String::from_utf8(take_escaped(from)?).ok()?),
         BYTES => Datum::Bytes(take_escaped(from)?.into()),
+        _ => return take_rare(tag, from),
+    })
+}
+
+fn take_rare(tag: u8, from: &mut &[u8]) -> Option<Datum> {
+    Some(match tag {
+        DECIMAL => Datum::Decimal(take_decimal(from)?),
+        TIMESTAMP => Datum::Timestamp(take_signed(from)?),
+        TIMESTAMP_TZ => Datum::TimestampTz(take_signed(from)?),
+        DATE => Datum::Date(take_signed(from)?.try_into().ok()?),
+        UUID => Datum::Uuid(take_array(from)?),
+        JSON => Datum::Json(String::from_utf8(take_escaped(from)?).ok()?),
+        ARRAY => {
+            let mut items = Vec::new();
+            while take_array(from)? != [0] {
+                from.first().filter(|tag| **tag != ARRAY)?;
+                items.push(take(from)?);
+            }
+            Datum::Array(items)
+        }
         _ => return None,
     })
+}
+
+fn take_signed(from: &mut &[u8]) -> Option<i64> {
+    Some((u64::from_be_bytes(take_array(from)?) ^ SIGN).cast_signed())
 }
 
 fn take_array<const N: usize>(from: &mut &[u8]) -> Option<[u8; N]> {
@@ -108,14 +218,19 @@ fn take_array<const N: usize>(from: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 fn take_escaped(from: &mut &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    loop {
-        let [byte] = take_array(from)?;
-        if byte == 0 && take_array(from)? != [ESCAPED] {
-            return Some(bytes);
-        }
-        bytes.push(byte);
+    let mut bytes = take_through_zero(from)?.to_vec();
+    while take_array(from)? == [ESCAPED] {
+        bytes.push(0);
+        bytes.extend_from_slice(take_through_zero(from)?);
     }
+    Some(bytes)
+}
+
+/// What stands before the next zero byte.
+fn take_through_zero<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let run = CStr::from_bytes_until_nul(from).ok()?.to_bytes();
+    *from = &from[run.len() + 1..];
+    Some(run)
 }
 
 #[cfg(test)]
@@ -127,7 +242,23 @@ mod tests {
         let ints = [i64::MIN, -1, 0, 1, i64::MAX].map(Datum::from);
         let floats = [f64::NEG_INFINITY, -1.5, 0.0, 1e-300, f64::INFINITY].map(Datum::from);
         let strings = ["", "\0", "\0\0", "a", "a\0b"].map(Datum::from);
-        for ascending in [ints, floats, strings] {
+        let decimals = [
+            ["-100", "-99.5", "-99", "-0.01", "0"],
+            ["0", "0.001", "1", "1.05", "1e30"],
+        ];
+        let [negative, positive] =
+            decimals.map(|it| it.map(|text| Datum::Decimal(text.parse().unwrap())));
+        let arrays = [
+            vec![],
+            vec![None],
+            vec![None, Some(1)],
+            vec![Some(-1)],
+            vec![Some(0)],
+        ];
+        let arrays = arrays.map(|it| Datum::Array(it.into_iter().map(Datum::from).collect()));
+        let dates = [-719_162, -1, 0, 1, 2_932_896].map(Datum::Date);
+        for ascending in [ints, floats, strings, negative, positive, arrays, dates] {
+            assert!(ascending.is_sorted_by(|left, right| Datum::compare([left], [right]).is_lt()));
             let keys = ascending.map(|datum| {
                 let key = vec![datum, true.into(), vec![0, 0xff, 0].into()];
                 let bytes = encode_key(&index_span(255), &key);

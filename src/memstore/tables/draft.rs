@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::batch::Alteration;
-use super::schemas::{Schemas, key_column, key_of_row, unknown_column, unknown_table};
+use super::schemas::{Schemas, converted, key_column, key_of_row, unknown_column, unknown_table};
 use super::{TableError, codec};
-use crate::changefeed::{self, Column, ColumnId, ColumnType, Datum, TableId, TableVersion};
+use crate::changefeed::{self, Column, ColumnId, ColumnType, Datum, Row, TableId, TableVersion};
 use crate::kv::{Span, Timestamp};
 use crate::memstore::MemStore;
 
@@ -63,19 +63,47 @@ impl Draft {
         column_type: ColumnType,
         default: Datum,
     ) -> Result<(), TableError> {
-        if let Some(found) = default.column_type().filter(|it| *it != column_type) {
-            return Err(TableError::Invalid(changefeed::Error::InvalidTable {
-                table: self.name.clone(),
-                reason: format!("column {name:?} has type {column_type}, but its default {found}"),
-            }));
-        }
         schemas.last_column += 1;
         let (id, filled) = (ColumnId(schemas.last_column), default != Datum::Null);
         let column = Column::new(id, name, column_type).filled(filled);
+        self.check_default(&column, &default)?;
         self.columns.push(column);
         if filled {
             schemas.defaults.insert(id, default);
         }
+        Ok(())
+    }
+
+    fn check_default(&self, column: &Column, default: &Datum) -> Result<(), TableError> {
+        let (name, expected) = (column.name(), column.column_type());
+        expected.admit(default).map_err(|_| {
+            let found = default.column_type();
+            let found = found.map_or("array".into(), |it| it.to_string());
+            self.invalid(format!(
+                "column {name:?} has type {expected}, but its default {found}: {default}"
+            ))
+        })
+    }
+
+    fn invalid(&self, reason: String) -> TableError {
+        let table = self.name.clone();
+        changefeed::Error::InvalidTable { table, reason }.into()
+    }
+
+    fn column_mut(&mut self, name: &str) -> Result<&mut Column, TableError> {
+        let column = self.columns.iter_mut().find(|column| column.name() == name);
+        column.ok_or_else(|| unknown_column(&self.name, name))
+    }
+
+    fn retype(&mut self, schemas: &Schemas, name: &str, to: ColumnType) -> Result<(), TableError> {
+        let id = self.column_id(name)?;
+        if self.key.contains(&id) {
+            return Err(self.invalid(format!("key column {name:?} can't change its type")));
+        }
+        let default = schemas.defaults.get(&id).cloned();
+        let column = Column::new(id, name, to).filled(default.is_some());
+        self.check_default(&column, &converted(default.unwrap_or_default(), to))?;
+        *self.column_mut(name)? = column;
         Ok(())
     }
 }
@@ -147,6 +175,12 @@ fn alter(schemas: &mut Schemas, draft: &mut Draft, how: Alteration) -> Result<()
             }
             draft.columns.retain(|column| column.id() != id);
         }
+        Alteration::RenameColumn(old, new) => {
+            let column = draft.column_mut(&old)?;
+            *column =
+                Column::new(column.id(), new, column.column_type()).filled(column.is_filled());
+        }
+        Alteration::RetypeColumn(name, to) => draft.retype(schemas, &name, to)?,
         Alteration::SwapIndex => draft.span = new_index(schemas),
         Alteration::ChangeKey(key) => {
             draft.set_key(&key)?;
@@ -155,6 +189,25 @@ fn alter(schemas: &mut Schemas, draft: &mut Draft, how: Alteration) -> Result<()
         Alteration::Rename(name) => draft.name = name,
         Alteration::Truncate => (draft.span, draft.truncated) = (new_index(schemas), true),
         Alteration::Drop => draft.dropped = true,
+    }
+    Ok(())
+}
+
+/// If `new` gives a column another type, checks that every row can be read under it.
+pub(super) fn check_types(
+    store: &MemStore,
+    schemas: &Schemas,
+    new: &TableVersion,
+) -> Result<(), TableError> {
+    let retypes = |column: &Column| {
+        let same = new.columns().iter().find(|it| it.id() == column.id());
+        same.is_some_and(|it| it.column_type() != column.column_type())
+    };
+    let old = schemas.latest(new.id());
+    if let Some(old) = old.filter(|it| !new.is_truncated() && it.columns().iter().any(retypes)) {
+        for row in store.scan(old.span(), store.now(), usize::MAX)?.rows {
+            Row::new(new, &schemas.read(new, &row.key, &row.value)?)?;
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod txn;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
@@ -86,6 +87,7 @@ impl Tables {
         });
         let writes = writes.collect::<Result<Batch, _>>()?;
 
+        (altered.iter()).try_for_each(|it| draft::check_types(&self.store, &schemas, it))?;
         let mut old_indexes = Vec::new();
         for version in &altered {
             old_indexes.extend(draft::build_index(&self.store, &schemas, version)?);
@@ -255,7 +257,17 @@ impl RowDecoder for Tables {
         _: &[u8],
         value: &[u8],
     ) -> Result<Vec<Datum>, HostError> {
-        self.lock().decode(table, value)
+        let row = codec::decode_exactly(table.columns(), value);
+        row.map_or_else(|| self.lock().decode(table, value), Ok)
+    }
+
+    fn key_spans(
+        &self,
+        table: &TableVersion,
+        from: Bound<&[Datum]>,
+        to: Bound<&[Datum]>,
+    ) -> Result<Vec<Span>, HostError> {
+        Ok(Vec::from_iter(codec::key_span(table.span(), from, to)))
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::batch::Write;
 use super::{TableError, codec};
-use crate::changefeed::{self, Change, Column, ColumnId, Datum, Row, TableId, TableVersion};
+use crate::changefeed::{
+    self, Change, Column, ColumnId, ColumnType, Datum, Row, TableId, TableVersion,
+};
 use crate::kv::{Bytes, HostError, Timestamp};
 
 #[derive(Default)]
@@ -38,7 +40,8 @@ impl Schemas {
     }
 
     fn default_of(&self, column: &Column) -> Datum {
-        self.defaults.get(&column.id()).cloned().unwrap_or_default()
+        let default = self.defaults.get(&column.id()).cloned();
+        converted(default.unwrap_or_default(), column.column_type())
     }
 
     pub fn encode(
@@ -65,7 +68,7 @@ impl Schemas {
     pub fn decode(&self, table: &TableVersion, value: &[u8]) -> Result<Vec<Datum>, HostError> {
         let mut stored = codec::decode_value(value)?;
         let read = |column: &Column| match stored.iter_mut().find(|(id, _)| *id == column.id()) {
-            Some((_, datum)) => std::mem::take(datum),
+            Some((_, datum)) => converted(std::mem::take(datum), column.column_type()),
             None => self.default_of(column),
         };
         Ok(table.columns().iter().map(read).collect())
@@ -82,6 +85,18 @@ impl Schemas {
             let (table, key) = (table.name().to_owned(), key.clone());
             changefeed::Error::Decode { table, key, cause }.into()
         })
+    }
+}
+
+/// A value that was written under another type is read by way of its text. One that can't be
+/// stays as it is, for `Row::new` to refuse.
+pub(super) fn converted(value: Datum, to: ColumnType) -> Datum {
+    match value {
+        _ if to.admit(&value).is_ok() => value,
+        Datum::Array(items) if to != to.scalar() => {
+            Datum::Array((items.into_iter().map(|it| converted(it, to.scalar()))).collect())
+        }
+        _ => Datum::parse(to, &value.to_string()).unwrap_or(value),
     }
 }
 

@@ -1,37 +1,10 @@
-//! Where Avro schemas get their IDs.
+//! Schemas in a directory.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
-use super::files::{naming, sync_parent, write_synced};
-
-/// Gives Avro schemas the IDs by which messages refer to them.
-pub trait SchemaRegistry: Send + Sync + 'static {
-    /// Stores a schema durably, and returns its ID. The same schema must get the same ID again.
-    ///
-    /// `subject` is `TOPIC-key` or `TOPIC-value`, with the topic escaped as an Avro name.
-    ///
-    /// # Errors
-    ///
-    /// An error ends the feed with [`Error::Registry`](super::Error::Registry).
-    fn register(&self, subject: &str, schema: &str) -> io::Result<u32>;
-}
-
-#[derive(Clone)]
-pub(super) struct SharedRegistry(pub Arc<dyn SchemaRegistry>);
-
-impl<R: SchemaRegistry> From<Arc<R>> for SharedRegistry {
-    fn from(registry: Arc<R>) -> Self {
-        Self(registry)
-    }
-}
-
-impl fmt::Debug for SharedRegistry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SchemaRegistry")
-    }
-}
+use super::SchemaRegistry;
+use crate::changefeed::files::{naming, sync_parent, write_synced};
 
 /// A registry that keeps each schema in a file named `ID.avsc`, whatever its subject.
 ///

@@ -1,0 +1,82 @@
+//! The schema registry's client, against a server on loopback.
+
+use serde_json::json;
+use turnwheel::changefeed::{Endpoint, HttpRegistry, Options, SchemaRegistry, open_sink};
+
+use crate::server::Http;
+use crate::server::Reply::With;
+use crate::world::World;
+
+fn client(server: &Http) -> HttpRegistry {
+    HttpRegistry::new(Endpoint::new(&server.url("me:s3cret@", "/base/")).unwrap())
+}
+
+#[test]
+fn a_schema_is_posted_under_its_escaped_subject_until_the_registry_answers() {
+    let busy = With(
+        "500 Oops",
+        r#"{"error_code": 50001, "message": "no store"}"#,
+    );
+    let server = Http::start(
+        "http",
+        &[busy, With("200 OK", r#"{"id": 7, "version": 1}"#)],
+    );
+    assert_eq!(
+        client(&server)
+            .register("../a b?é-value", r#"{"type":"int"}"#)
+            .unwrap(),
+        7
+    );
+    let [_, request] = &server.take()[..] else {
+        panic!()
+    };
+    assert_eq!(
+        request.line,
+        "POST /base/subjects/..%2Fa%20b%3F%C3%A9-value/versions HTTP/1.1"
+    );
+    assert_eq!(
+        request.headers["content-type"],
+        "application/vnd.schemaregistry.v1+json"
+    );
+    assert_eq!(request.headers["authorization"], "Basic bWU6czNjcmV0");
+    assert_eq!(request.body, json!({"schema": r#"{"type":"int"}"#}));
+}
+
+#[test]
+fn a_refusal_is_final_and_names_the_subject_and_the_cause() {
+    let cases = [
+        (
+            With(
+                "409 No",
+                r#"{"error_code": 409, "message": "a field went"}"#,
+            ),
+            "incompatible schema for subject \"t-value\": a field went",
+        ),
+        (
+            With("422 No", r#"{"error_code": 42201, "message": "bad"}"#),
+            "invalid schema for subject \"t-value\": bad (error 42201)",
+        ),
+        (
+            With("401 No", r#"{"error_code": 401, "message": "not s3cret"}"#),
+            "401",
+        ),
+        (With("200 OK", "<html>"), "no schema ID"),
+    ];
+    for (reply, expected) in cases {
+        let server = Http::start("http", &[reply]);
+        let error = client(&server).register("t-value", "{}").unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+        assert!(!format!("{error:?} {:?}", client(&server)).contains("s3cret"));
+        assert_eq!(server.take().len(), 1);
+    }
+}
+
+#[test]
+fn a_webhook_refuses_avro_before_anything_is_sent() {
+    let server = Http::start("http", &[crate::server::OK]);
+    let builder = World::new(&["foo"]).builder(&["foo"], Options::new().avro(client(&server)));
+    let refusal = builder
+        .build(open_sink(&server.url("", "/")).unwrap())
+        .unwrap_err();
+    assert!(refusal.to_string().contains("only JSON"), "{refusal}");
+}
