@@ -22,6 +22,7 @@ mod pacing;
 mod progress;
 #[cfg(all(feature = "schema-registry", feature = "webhook"))]
 mod registry;
+mod released;
 mod renames;
 #[cfg(feature = "rolling-files")]
 mod rolling;
