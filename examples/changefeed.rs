@@ -1,22 +1,25 @@
 //! A changefeed playground on the in-memory store. Run it with `--help` for the commands.
 
 use std::error::Error;
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::ops::Bound;
 use std::process::ExitCode;
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
-use turnwheel::changefeed::{
-    Changefeed, Column, ColumnType, Datum, Envelope, InitialScan, Options, SchemaChangeEvents,
-    SchemaChangePolicy, WriterSink,
-};
+use serde_json::json;
+use serde_json::value::RawValue;
+use turnwheel::changefeed::{Changefeed, Column, Datum, Sink, Target, WriterSink, open_sink};
 use turnwheel::kv::Timestamp;
 use turnwheel::memstore::{MemStore, TableBatch, Tables};
 use turnwheel::{Scheduler, Stepper};
+
+use fields::{Fields, datum};
+
+#[path = "changefeed/fields.rs"]
+mod fields;
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 
@@ -26,9 +29,28 @@ usage: changefeed [--tour | -]
 Reads one JSON command a line from standard input, and prints the messages that it causes.
 On a terminal it runs a tour instead; pass `-` to type commands there.
 
-Column types: int, float, string, bool, bytes (as base64). A column without a default is nullable.
-`watch` also takes diff, updated, resolved, key_in_value and topic_in_value (true or false), cursor,
-end_time, initial_scan, envelope, schema_change_events and schema_change_policy.
+Column types, and how to write their values:
+  int, float, bool, string, bytes (base64), json (any value), uuid
+  decimal      \"12.50\"; the column has a precision and a scale
+  timestamp    \"2030-01-02T03:04:05.5\"
+  timestamptz  the same with Z or an offset
+  date         \"2030-01-02\"
+  int[]        [1, null]; likewise for every other type
+A column without a default is nullable.
+
+`watch` also takes
+  sink      kafka://HOST:PORT, http://..., https://... or file:///FOLDER. It has everything
+            before more input is awaited. One that is down is retried for five minutes.
+  format    json or avro, which needs a registry: http://..., https://... or file:///FOLDER
+  envelope  wrapped, row, key_only or debezium
+  columns   the names of those to show
+  from, to  the first key, and the first that is left out: values of the leading key columns
+  diff, updated, resolved, key_in_value, topic_in_value, cockroach_compatible and
+  skip_dropped_tables (true or false), cursor, end_time, initial_scan, schema_change_events and
+  schema_change_policy.
+
+Other commands: rename_table (with to), drop_table, rename_column (name, to), change_column (name,
+type), and {\"metrics\": true}.
 
 The tour's commands:";
 
@@ -42,16 +64,23 @@ const TOUR: &str = r#"{"create": "foo", "key": ["a"], "columns": [{"name": "a", 
 {"swap_index": "foo"}
 {"delete": "foo", "key": [1]}"#;
 
-const COMMANDS: [&str; 7] = [
+const COMMANDS: [&str; 12] = [
     "create",
     "watch",
     "put",
     "delete",
     "add_column",
     "drop_column",
+    "rename_column",
+    "change_column",
     "swap_index",
+    "rename_table",
+    "drop_table",
+    "metrics",
 ];
 const MAX_LINE_BYTES: u64 = 16 << 20;
+/// The commands of one read can share a sink's flush.
+const READ_BYTES: usize = 1 << 20;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -71,133 +100,30 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// The fields of a JSON object that have not been used yet.
-#[derive(Deserialize)]
-struct Fields(Map<String, Value>);
-
-impl Fields {
-    fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        let value = self.0.remove(name).unwrap_or_default();
-        Ok(serde_json::from_value(value).map_err(|error| format!("{name:?}: {error}"))?)
-    }
-
-    fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
-        Ok((self.optional(name)?).ok_or_else(|| format!("{name:?} is missing"))?)
-    }
-
-    fn flag(&mut self, name: &str) -> Result<bool> {
-        Ok(self.optional(name)?.unwrap_or(false))
-    }
-
-    fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(word) = self.optional::<String>(name)? else {
-            return Ok(None);
-        };
-        let chosen = choices.iter().find(|it| it.0.eq_ignore_ascii_case(&word));
-        let words: Vec<&str> = choices.iter().map(|it| it.0).collect();
-        let refusal = || format!("{name:?} is {word:?}; use one of {}", words.join(", "));
-        Ok(Some(chosen.ok_or_else(refusal)?.1))
-    }
-
-    fn timestamp(&mut self, name: &str) -> Result<Option<Timestamp>> {
-        let parsed = self.optional::<String>(name)?.map(|text| text.parse());
-        Ok((parsed.transpose()).map_err(|error| format!("{name:?}: {error}"))?)
-    }
-
-    /// A column's name, type and default.
-    fn column(&mut self) -> Result<(String, ColumnType, Datum)> {
-        let types = [
-            ("int", ColumnType::Int),
-            ("float", ColumnType::Float),
-            ("string", ColumnType::String),
-            ("bool", ColumnType::Bool),
-            ("bytes", ColumnType::Bytes),
-        ];
-        let name: String = self.required("name")?;
-        let column_type = self.choice("type", &types)?.ok_or("\"type\" is missing")?;
-        let default = self.optional("default")?.unwrap_or_default();
-        let default = datum(&name, column_type, &default)?;
-        Ok((name, column_type, default))
-    }
-
-    fn options(&mut self) -> Result<Options> {
-        use SchemaChangePolicy::{Backfill, NoBackfill, Stop};
-        let envelopes = [
-            ("wrapped", Envelope::Wrapped),
-            ("row", Envelope::Row),
-            ("key_only", Envelope::KeyOnly),
-        ];
-        let events = [
-            ("default", SchemaChangeEvents::Default),
-            ("column_changes", SchemaChangeEvents::ColumnChanges),
-        ];
-        let scans = [
-            ("yes", InitialScan::Yes),
-            ("no", InitialScan::No),
-            ("only", InitialScan::Only),
-        ];
-        let policies = [
-            ("backfill", Backfill),
-            ("nobackfill", NoBackfill),
-            ("stop", Stop),
-        ];
-        let events = self.choice("schema_change_events", &events)?;
-        let policy = self.choice("schema_change_policy", &policies)?;
-        let mut options = Options::new()
-            .diff(self.flag("diff")?)
-            .updated(self.flag("updated")?)
-            .key_in_value(self.flag("key_in_value")?)
-            .topic_in_value(self.flag("topic_in_value")?)
-            .cursor(self.timestamp("cursor")?.unwrap_or_default())
-            .envelope(self.choice("envelope", &envelopes)?.unwrap_or_default())
-            .schema_change_events(events.unwrap_or_default())
-            .schema_change_policy(policy.unwrap_or_default());
-        if let Some(scan) = self.choice("initial_scan", &scans)? {
-            options = options.initial_scan(scan);
-        }
-        if let Some(end) = self.timestamp("end_time")? {
-            options = options.end_time(end);
-        }
-        if self.flag("resolved")? {
-            options = options.resolved(Duration::ZERO);
-        }
-        Ok(options)
-    }
-
-    fn finish(self) -> Result<()> {
-        match self.0.keys().next() {
-            Some(name) => Err(format!("{name:?} does not belong in this command").into()),
-            None => Ok(()),
-        }
-    }
-}
-
-/// A number such as `1.0`, if it is small enough not to have been rounded.
-fn whole(value: &Value) -> Option<i64> {
-    let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 1e15;
-    value.as_f64().filter(exact).map(|number| number as i64)
-}
-
-fn datum(column: &str, column_type: ColumnType, value: &Value) -> Result<Datum> {
-    let datum = match column_type {
-        _ if value.is_null() => Some(Datum::Null),
-        ColumnType::Int => value.as_i64().or_else(|| whole(value)).map(Datum::from),
-        ColumnType::Float => value.as_f64().map(Datum::from),
-        ColumnType::Bool => value.as_bool().map(Datum::from),
-        ColumnType::String => value.as_str().map(Datum::from),
-        _ => (value.as_str()).and_then(|text| Some(BASE64_STANDARD.decode(text).ok()?.into())),
-    };
-    let refusal = || format!("column {column:?} has type {column_type}, which {value} is not");
-    Ok(datum.ok_or_else(refusal)?)
-}
-
 /// Runs in step mode, so the same commands always print the same messages.
 struct Playground<F> {
     stepper: Stepper,
     tables: Tables,
-    feeds: Vec<Changefeed>,
-    now: Instant,
+    feeds: Vec<Watch>,
+    output_failed: bool,
     output: F,
+}
+
+struct Watch {
+    feed: Changefeed,
+    /// It writes to the playground's output, and has no sink of its own.
+    prints: bool,
+    /// How far its clock is ahead, from the waits that it has skipped.
+    skipped: Duration,
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
@@ -208,7 +134,7 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
             tables: Tables::new(store.build(&stepper.handle())?),
             stepper,
             feeds: Vec::new(),
-            now: Instant::now(),
+            output_failed: false,
             output,
         })
     }
@@ -224,14 +150,15 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
     }
 
     /// A bad command changes nothing, and the rest still run. Returns whether all were good.
-    fn script(&mut self, mut input: impl BufRead, errors: &mut impl Write) -> Result<bool> {
-        let mut all_good = true;
+    fn script(&mut self, input: impl Read, errors: &mut impl Write) -> Result<bool> {
+        let (mut input, mut all_good) = (BufReader::with_capacity(READ_BYTES, input), true);
         for number in 1_u64.. {
             let mut line = Vec::new();
             let read = (input.by_ref().take(MAX_LINE_BYTES)).read_until(b'\n', &mut line)?;
             if read as u64 == MAX_LINE_BYTES {
                 return Err(format!("line {number}: it is longer than 16 MiB").into());
             } else if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
+                self.catch_up(true)?;
                 return Err(format!("line {number}: the input is UTF-16; save it as UTF-8").into());
             } else if read == 0 && number == 1 {
                 writeln!(
@@ -241,8 +168,12 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
             }
             if read == 0 {
                 break;
-            } else if let Err(error) = self.line(&line) {
-                if let Some(turnwheel::changefeed::Error::Sink(_)) = error.downcast_ref() {
+            }
+            let ran = self.line(&line);
+            let may_wait = !input.buffer().contains(&b'\n');
+            let delivered = may_wait.then(|| self.catch_up(true));
+            for error in [ran].into_iter().chain(delivered).filter_map(Result::err) {
+                if self.output_failed {
                     return Err(error);
                 }
                 writeln!(errors, "line {number}: {error}")?;
@@ -263,26 +194,40 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
             format!("a command is one JSON object on one line: {reason}")
         })?;
         self.command(fields)?;
-        self.catch_up()
+        self.tables.store().close_now();
+        self.catch_up(false)
     }
 
     fn command(&mut self, mut fields: Fields) -> Result<()> {
         let command = COMMANDS.into_iter().find(|it| fields.0.contains_key(*it));
         let command = command.ok_or(format!("no command; use one of {}", COMMANDS.join(", ")))?;
-        if command == "watch" {
-            return self.watch(fields);
+        match command {
+            "watch" => return self.watch(fields),
+            "metrics" => return self.metrics(fields),
+            _ => {}
         }
         let table: String = fields.required(command)?;
         let batch = TableBatch::new();
         let batch = match command {
             "create" => create(&table, &mut fields)?,
             "put" => batch.put(&table, self.row(&table, fields.required("row")?)?),
-            "delete" => batch.delete(&table, self.key(&table, fields.required("key")?)?),
+            "delete" => batch.delete(&table, self.key(&table, fields.required("key")?, true)?),
             "add_column" => {
                 let (name, column_type, default) = fields.column()?;
                 batch.add_column(&table, &name, column_type, default)
             }
             "drop_column" => batch.drop_column(&table, &fields.required::<String>("name")?),
+            "rename_column" => {
+                let (name, to): (String, String) =
+                    (fields.required("name")?, fields.required("to")?);
+                batch.rename_column(&table, &name, &to)
+            }
+            "change_column" => {
+                let name: String = fields.required("name")?;
+                batch.change_column_type(&table, &name, fields.column_type()?)
+            }
+            "rename_table" => batch.rename(&table, &fields.required::<String>("to")?),
+            "drop_table" => batch.drop_table(&table),
             _ => batch.swap_index(&table),
         };
         fields.finish()?;
@@ -292,56 +237,112 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
 
     fn watch(&mut self, mut fields: Fields) -> Result<()> {
         let mut builder = self.tables.changefeed().options(fields.options()?);
+        let columns: Option<Vec<String>> = fields.optional("columns")?;
+        let (from, to) = (fields.optional("from")?, fields.optional("to")?);
         for table in fields.required::<Vec<String>>("watch")? {
             self.tables.version(&table, Timestamp::MAX)?;
-            builder = builder.watch(table);
+            let bound = |values: &Option<Vec<_>>, kind: fn(_) -> _| match values {
+                Some(values) => self.key(&table, values.clone(), false).map(kind),
+                None => Ok(Bound::Unbounded),
+            };
+            let range = (bound(&from, Bound::Included)?, bound(&to, Bound::Excluded)?);
+            let target = Target::table(&table).key_range(range);
+            builder = builder.watch(columns.iter().fold(target, Target::columns));
         }
+        let url: Option<String> = fields.optional("sink")?;
         fields.finish()?;
-        let feed = builder.build(WriterSink::new((self.output)()))?;
-        self.feeds.push(feed);
+        let sink: Box<dyn Sink> = match &url {
+            Some(url) => open_sink(url).map_err(|error| format!("\"sink\": {error}"))?,
+            None => Box::new(WriterSink::new((self.output)())),
+        };
+        self.feeds.push(Watch {
+            feed: builder.build(sink)?,
+            prints: url.is_none(),
+            skipped: Duration::ZERO,
+        });
         Ok(())
     }
 
-    fn row(&self, table: &str, row: Map<String, Value>) -> Result<Vec<(String, Datum)>> {
+    fn metrics(&mut self, mut fields: Fields) -> Result<()> {
+        let wanted = fields.flag("metrics")?;
+        fields.finish()?;
+        self.catch_up(true)?;
+        for Watch { feed, .. } in self.feeds.iter().filter(|_| wanted) {
+            let metrics = feed.monitor().metrics();
+            let metrics = json!({
+                "rows": metrics.rows,
+                "bytes": metrics.bytes,
+                "lag_seconds": metrics.lag.as_secs_f64(),
+                "retries": metrics.source_retries + metrics.sink_retries,
+                "sink_seconds": metrics.sink_time.as_secs_f64(),
+            });
+            writeln!((self.output)(), "{}", json!({"metrics": metrics}))?;
+        }
+        Ok(())
+    }
+
+    fn row(&self, table: &str, Fields(row): Fields) -> Result<Vec<(String, Datum)>> {
         let version = self.tables.version(table, Timestamp::MAX)?;
-        let convert = |(name, value): (String, Value)| {
+        let key = version.key_columns().map(|it| row.get(it.name()));
+        let key: Vec<&str> = key.map(|it| it.map_or("null", |it| it.get())).collect();
+        let convert = |(name, value): (String, Box<RawValue>)| {
             let column = version.columns().iter().find(|it| it.name() == name);
             let column = column.ok_or_else(|| format!("table {table:?} has no column {name:?}"))?;
-            Ok((name, datum(column.name(), column.column_type(), &value)?))
+            let value = datum(&name, column.column_type(), &value);
+            Ok((name, value.map_err(at_key(table, &key))?))
         };
-        row.into_iter().map(convert).collect()
+        row.clone().into_iter().map(convert).collect()
     }
 
-    fn key(&self, table: &str, key: Vec<Value>) -> Result<Vec<Datum>> {
+    /// A primary key, or its first values unless it has to be `whole`.
+    fn key(&self, table: &str, key: Vec<Box<RawValue>>, whole: bool) -> Result<Vec<Datum>> {
         let version = self.tables.version(table, Timestamp::MAX)?;
         let names: Vec<&str> = version.key_columns().map(Column::name).collect();
-        if names.len() != key.len() {
-            return Err(format!("\"key\" needs one value for each of {names:?}").into());
+        if key.len() > names.len() || (whole && key.len() < names.len()) {
+            return Err(format!("a key needs one value for each of {names:?}").into());
         }
+        let texts: Vec<&str> = key.iter().map(|it| it.get()).collect();
         let pairs = version.key_columns().zip(&key);
-        pairs
-            .map(|(it, value)| datum(it.name(), it.column_type(), value))
-            .collect()
+        let values = pairs.map(|(it, value)| datum(it.name(), it.column_type(), value));
+        Ok((values.collect::<Result<_>>()).map_err(at_key(table, &texts))?)
     }
 
-    /// Closes the present timestamp, and runs each feed until it has resolved it or ended.
-    fn catch_up(&mut self) -> Result<()> {
-        let closed = Some(self.tables.store().close_now());
-        let mut cx = Context::from_waker(Waker::noop());
-        let mut outcome = Ok(());
-        self.feeds.retain_mut(|feed| {
-            while feed.resolved() < closed {
-                self.stepper.run_until_idle(10_000);
-                self.now = self.now.max(feed.retry_at().unwrap_or(self.now));
-                if let Poll::Ready(result) = feed.poll(self.now, &mut cx) {
-                    outcome = std::mem::replace(&mut outcome, Ok(())).and(result);
+    /// Runs each feed until it has read up to the closed timestamp, or has ended.
+    /// Unless `flush` is set, a feed with a sink of its own flushes at its usual pace.
+    fn catch_up(&mut self, flush: bool) -> Result<()> {
+        let closed = Some(self.tables.store().closed());
+        let woken = Arc::<Woken>::default();
+        let waker = Waker::from(Arc::clone(&woken));
+        let mut failures = Vec::new();
+        self.feeds.retain_mut(|watch| {
+            while watch.feed.resolved() < closed {
+                let now = Instant::now() + watch.skipped;
+                if let Poll::Ready(result) = watch.feed.poll(now, &mut Context::from_waker(&waker))
+                {
+                    let in_sink = matches!(result, Err(turnwheel::changefeed::Error::Sink(_)));
+                    self.output_failed |= watch.prints && in_sink;
+                    failures.extend(result.err().map(|error| error.to_string()));
                     return false;
                 }
+                self.stepper.run_until_idle(10_000);
+                if woken.0.swap(false, Ordering::Relaxed) {
+                    continue;
+                } else if !flush && !watch.prints {
+                    break;
+                }
+                watch.skipped += watch.feed.retry_at().unwrap_or(now).duration_since(now);
             }
             true
         });
-        Ok(outcome?)
+        if failures.is_empty() {
+            return Ok(());
+        }
+        Err(failures.join("; ").into())
     }
+}
+
+fn at_key(table: &str, key: &[&str]) -> impl Fn(Box<dyn Error>) -> String {
+    move |error| format!("table {table:?}, key [{}]: {error}", key.join(", "))
 }
 
 fn create(table: &str, fields: &mut Fields) -> Result<TableBatch> {
