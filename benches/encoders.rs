@@ -8,10 +8,15 @@ use std::hint::black_box;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::{Map, Value, json};
 use turnwheel::changefeed::{
-    Change, Column, ColumnId, ColumnType, Datum, DirectoryRegistry, Encoder, Envelope, Options,
-    Row, TableId, TableVersion,
+    Change, Column, ColumnId, Datum, DirectoryRegistry, Encoder, Envelope, Options, Row, TableId,
+    TableVersion,
 };
 use turnwheel::kv::{Span, Timestamp};
+
+use orders::{COLUMNS, order};
+
+#[path = "support/orders.rs"]
+mod orders;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,33 +25,12 @@ const ROWS: i64 = 1000;
 const UPDATED: Timestamp = Timestamp::new(1_700_000_000_000_000_000, 2);
 
 fn orders() -> TableVersion {
-    let columns = [
-        ("id", ColumnType::Int),
-        ("customer", ColumnType::String),
-        ("total", ColumnType::Float),
-        ("items", ColumnType::Int),
-        ("paid", ColumnType::Bool),
-        ("note", ColumnType::String),
-    ];
     let span = Span::prefix("/orders/").unwrap();
     let mut table = TableVersion::builder(TableId(1), "orders", Timestamp::from_wall(1), span);
-    for (id, (name, column_type)) in (0..).zip(columns) {
+    for (id, (name, column_type)) in (0..).zip(COLUMNS) {
         table = table.column(Column::new(ColumnId(id), name, column_type));
     }
     table.key([ColumnId(0)]).build().unwrap()
-}
-
-fn order(id: i64, paid: bool) -> Vec<Datum> {
-    vec![
-        (id * 7919).into(),
-        format!("customer-{id}@example.com").into(),
-        (id as f64 * 1.37).into(),
-        (id % 9).into(),
-        paid.into(),
-        (id % 2 == 0)
-            .then_some("leave it by the \"side\" door")
-            .into(),
-    ]
 }
 
 fn to_value(datum: &Datum) -> Value {
