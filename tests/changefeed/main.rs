@@ -6,6 +6,8 @@
 mod allocator;
 #[cfg(feature = "avro")]
 mod avro;
+#[cfg(feature = "kafka")]
+mod broker;
 mod envelopes;
 mod failures;
 mod files;
