@@ -4,8 +4,8 @@
 //!
 //! - **A scan with a slow or paused reader.** Once it has had its turn and somebody waits, it is
 //!   *set aside*: it keeps its snapshot and goes on at its reader's pace, and its permit passes on.
-//! - **A greedy reader.** The reader with the fewest open scans goes first, and a named one never
-//!   has more open than there are permits.
+//! - **A greedy reader.** The reader with the fewest open scans goes first, equals take turns, and
+//!   a named one never has more open than there are permits.
 //! - **A waiter that is no longer polled.** A permit is only *offered* to a waiter that has shown
 //!   itself alive by a second poll. If an offer lapses, all must show that again.
 
@@ -40,7 +40,7 @@ pub(super) struct Ledger {
     set_aside: BTreeSet<Ticket>,
     /// Waiters that have been polled once. All are woken when a permit could be had.
     unproven: BTreeMap<Ticket, Waker>,
-    line: BTreeMap<Who, BTreeMap<Ticket, Waker>>,
+    line: BTreeMap<Who, Queue>,
     offers: BTreeMap<Ticket, (Who, u64)>,
     /// Waiters whose offer lapsed. A slow one would miss every offer, so it needs none.
     late: BTreeSet<Ticket>,
@@ -48,6 +48,20 @@ pub(super) struct Ledger {
     pub to_wake: Vec<Waker>,
     pub to_drop: Vec<Waker>,
     pub check_is_due: bool,
+}
+
+/// One reader's waiters. It is never left empty.
+#[derive(Default)]
+struct Queue {
+    waiters: BTreeMap<Ticket, Waker>,
+    /// Drawn when the reader was last served, so that its older tickets do not overtake for ever.
+    served: Ticket,
+}
+
+impl Queue {
+    fn place(&self) -> Option<Ticket> {
+        Some(self.served.max(*self.waiters.keys().next()?))
+    }
 }
 
 impl Ledger {
@@ -87,10 +101,7 @@ impl Ledger {
         }
         if !self.offers.contains_key(&ticket) {
             // With no waker yet, an offer made right here wakes nobody.
-            self.line
-                .entry(who)
-                .or_default()
-                .insert(ticket, Waker::noop().clone());
+            self.join_line(who, ticket, Waker::noop().clone());
             self.make_offers(now);
         }
         if self.offers.remove(&ticket).is_some() {
@@ -102,7 +113,7 @@ impl Ledger {
             self.leave_line(who, ticket);
             self.unproven.insert(ticket, waker);
         } else {
-            self.line.entry(who).or_default().insert(ticket, waker);
+            self.join_line(who, ticket, waker);
         }
         false
     }
@@ -138,7 +149,8 @@ impl Ledger {
         let lapsed: Vec<_> = lapsed.map(|(ticket, (who, _))| (*who, *ticket)).collect();
         if !lapsed.is_empty() {
             let line = mem::take(&mut self.line).into_values();
-            self.to_wake.extend(line.flat_map(BTreeMap::into_values));
+            self.to_wake
+                .extend(line.flat_map(|it| it.waiters.into_values()));
         }
         for (who, ticket) in lapsed {
             self.withdraw(who, ticket);
@@ -163,8 +175,11 @@ impl Ledger {
     fn make_offers(&mut self, now: u64) {
         while let Some(who) = self.next_in_line()
             && self.make_free(who, now)
-            && let Some((ticket, waker)) = self.line.get_mut(&who).and_then(BTreeMap::pop_first)
+            && let Some(queue) = self.line.get_mut(&who)
+            && let Some((ticket, waker)) = queue.waiters.pop_first()
         {
+            self.last_ticket += 1;
+            queue.served = self.last_ticket;
             self.to_wake.push(waker);
             self.leave_line(who, ticket);
             self.offer(who, ticket, now);
@@ -178,9 +193,14 @@ impl Ledger {
         self.late.remove(&ticket);
     }
 
+    fn join_line(&mut self, who: Who, ticket: Ticket, waker: Waker) {
+        let queue = self.line.entry(who).or_default();
+        queue.waiters.insert(ticket, waker);
+    }
+
     fn leave_line(&mut self, who: Who, ticket: Ticket) {
         self.to_drop.extend(self.unproven.remove(&ticket));
-        if let Some(waiters) = self.line.get_mut(&who) {
+        if let Some(Queue { waiters, .. }) = self.line.get_mut(&who) {
             self.to_drop.extend(waiters.remove(&ticket));
             if waiters.is_empty() {
                 self.line.remove(&who);
@@ -190,11 +210,11 @@ impl Ledger {
 
     fn next_in_line(&self) -> Option<Who> {
         let eligible = self.line.iter().filter(|(who, _)| self.has_room_for(**who));
-        let next = eligible.min_by_key(|(who, waiters)| {
+        let next = eligible.min_by_key(|(who, queue)| {
             (
                 !self.may_set_aside(**who),
                 self.open_of(**who),
-                waiters.keys().next().copied(),
+                queue.place(),
             )
         });
         next.map(|(who, _)| *who)

@@ -133,3 +133,20 @@ fn at_the_limit_of_open_scans_only_those_that_nobody_reads_are_cut_off() {
     assert_eq!(read(&mut paused[0]), "SlowConsumer");
     assert!(rig.hub.try_catch_up_permit().is_some());
 }
+
+#[test]
+fn readers_take_turns_however_early_one_of_them_asked() {
+    let rig = Rig::new(Hub::builder().catch_up_scans(1));
+    let [greedy, modest] = ["greedy", "modest"].map(|name| Reader::new(name, at(1)));
+    let mut held = rig.hub.try_catch_up_permit();
+    let mut waiters = [&greedy, &greedy, &greedy, &modest].map(|reader| {
+        let mut waiter = Waiter::new(rig.hub.catch_up_permit_for(reader));
+        assert!(waiter.poll().is_none());
+        waiter
+    });
+    for next in [0, 3, 1, 2] {
+        drop(held);
+        held = waiters[next].poll_if_woken();
+        assert!(held.is_some(), "waiter {next} was overtaken");
+    }
+}

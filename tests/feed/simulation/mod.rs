@@ -3,6 +3,8 @@
 //! `TURNWHEEL_SEEDS` sets how many seeds run, and `TURNWHEEL_FIRST_SEED` the first.
 
 mod flaky;
+mod liveness;
+mod stuck;
 #[cfg(feature = "watcher")]
 mod watch;
 mod world;

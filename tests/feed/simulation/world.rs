@@ -52,6 +52,10 @@ impl World {
         (b'a'..=b'y').map(|letter| vec![letter].into())
     }
 
+    pub fn source(&self) -> Arc<Flaky> {
+        self.source.clone()
+    }
+
     pub fn client(&mut self) -> Builder {
         let builder = Rig::client_of(self.source.clone()).restart_on_failure(true);
         builder.catch_up_streams(self.rng.usize(1..8))
@@ -113,7 +117,7 @@ impl World {
         vec![self.rng.u8(b'a'..=b'y')].into()
     }
 
-    fn span(&mut self) -> Span {
+    pub fn span(&mut self) -> Span {
         Span::point(self.key()).hull(&Span::point(self.key()))
     }
 
