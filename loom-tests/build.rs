@@ -2,6 +2,7 @@
 
 fn main() {
     println!("cargo::rustc-cfg=turnwheel_loom");
+    println!("cargo::rustc-cfg=feature=\"rangefeed\"");
     println!("cargo::rustc-check-cfg=cfg(feature, values(\"metrics\", \"rangefeed\"))");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -27,6 +27,28 @@ class Bug(NamedTuple):
 
 BUGS = [
     Bug(
+        "a subscriber that enlists without a second look",
+        "outbox::a_subscriber_hears_of_an_event_and_then_of_the_end",
+        "let is_readable = state.buffer.is_readable();",
+        "let is_readable = false;",
+    ),
+    Bug(
+        "a set's member armed after its lock",
+        "outbox::a_set_hears_of_each_event_with_no_further_traffic",
+        "let (rest, duties) = state.was_read();\n        drop(state);",
+        """let rest = state.buffer.rest();
+        drop(state);
+        let (_, duties) = self.state.lock().was_read();""",
+    ),
+    Bug(
+        "a writer that enlists after the pool's lock",
+        "byte_pool::one_release_wakes_every_writer_that_it_has_room_for",
+        "if let Some(waiter) = waiter\n            && account.waiters",
+        """drop(account);
+        let mut account = self.account.lock();
+        if let Some(waiter) = waiter && account.waiters""",
+    ),
+    Bug(
         "a skipped write",
         "post::flag_already_set",
         "// Release pairs with the Acquire in `take`",

@@ -1,4 +1,4 @@
-//! loom models of the scheduler. This crate compiles the library's own source files against
+//! loom models of the scheduler and the rangefeed. This crate compiles the library's own source files against
 //! loom's primitives, at tiny capacities; it holds no copy of any algorithm.
 //!
 //! `weaken.py` and `plant_bugs.py` show that the models can fail.
@@ -6,6 +6,12 @@
 #![cfg(test)]
 
 // The models use only the protocols, not the whole API.
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/kv/mod.rs"]
+mod kv;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/rangefeed/mod.rs"]
+mod rangefeed;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/scheduler/mod.rs"]
 mod scheduler;
@@ -18,5 +24,8 @@ mod wait;
 mod harness;
 mod models;
 mod shim;
+
+// The rangefeed names the scheduler's items as the library exports them.
+use scheduler::*;
 
 const _: () = assert!(cfg!(turnwheel_loom), "the models would check std's atomics");

@@ -124,7 +124,7 @@ impl fmt::Debug for Span {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(turnwheel_loom)))]
 mod tests {
     use super::*;
 

@@ -122,7 +122,7 @@ impl FromStr for Timestamp {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(turnwheel_loom)))]
 mod tests {
     use super::*;
 

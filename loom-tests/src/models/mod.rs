@@ -1,9 +1,11 @@
 mod broadcast;
+mod byte_pool;
 mod handover;
 mod inbox;
 mod lifecycle;
 mod local;
 mod mailbox;
+mod outbox;
 mod post;
 mod reply;
 mod sleep;

@@ -3,7 +3,7 @@
 mod admission;
 mod change;
 mod entry;
-mod inbox;
+pub(crate) mod inbox;
 mod registrations;
 mod state;
 mod sync_point;
