@@ -76,16 +76,16 @@ BUGS = [
     Bug(
         "shutdown by draining queues",
         "lifecycle::shutdown_with_a_post_in_flight",
-        "self.post_to_all(Events::STOPPED);",
+        "stopped += ready.post_to(ready.table.occupied_in(block), Events::STOPPED);",
         # Stops the idle processors, and trusts the queues to hold all the others.
-        """let idle = self.table.iter().filter(|(_, slot)| slot.snapshot().is_idle_and_ordinary());
-        let mut ids: Vec<_> = idle.map(|(at, slot)| self.id(at, slot.snapshot().generation())).collect();
-        let queued: Vec<_> = std::iter::from_fn(|| self.pop(0)).collect();
-        for turn in queued {
-            ids.push(self.id(turn.index(), turn.slot().snapshot().generation()));
-            self.enqueue_and_wake(turn, false);
+        """let idle = ready.table.occupied_in(block).filter(|slot| slot.snapshot().is_idle_and_ordinary());
+        let mut slots: Vec<_> = idle.collect();
+        for ticket in Vec::from_iter(std::iter::from_fn(|| ready.shards[0].inbox.pop())) {
+            let runnable = ready.table.redeem(ticket);
+            slots.push(runnable.slot());
+            ready.claimed(runnable, false).enqueue_at_home();
         }
-        self.post_many(&ids, Post::events(Events::STOPPED));""",
+        stopped += ready.post_to(slots.into_iter(), Events::STOPPED);""",
     ),
     Bug(
         "going idle without a CAS",
@@ -106,8 +106,8 @@ BUGS = [
     Bug(
         "a searcher that wakes no successor",
         "sleep::a_blocked_run_strands_no_bulk_post",
-        "self.pay_debt(at.shared);",
-        "",
+        "self.pay_debt();\n        let ready = self.ready;",
+        "let ready = self.ready;",
     ),
     Bug(
         "a sweep that passes a running processor",
@@ -118,13 +118,13 @@ BUGS = [
     Bug(
         "a turn that ignores a visit",
         "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
-        "visits.visiting.load(Ordering::SeqCst) != turn.index()",
-        "true",
+        "visits.visiting.load(Ordering::SeqCst) == slot.index()",
+        "false",
     ),
     Bug(
         "a turn deferred without a second look",
         "visit::a_post_neither_overlaps_a_visit_nor_is_lost",
-        "visits.visiting.load(Ordering::SeqCst) == index",
+        "self.visiting.load(Ordering::SeqCst) == index",
         "true",
     ),
 ]

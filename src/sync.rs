@@ -109,6 +109,10 @@ mod native {
             thread::park();
         }
 
+        pub(crate) fn park_timeout(&self, timeout: std::time::Duration) {
+            thread::park_timeout(timeout);
+        }
+
         pub(crate) fn unpark(&self) {
             if let Some(thread) = self.0.get() {
                 thread.unpark();
@@ -136,6 +140,11 @@ mod modelled {
                 token = self.1.wait(token);
             }
             *token = false;
+        }
+
+        /// A timeout would hide a lost wake-up.
+        pub(crate) fn park_timeout(&self, _: std::time::Duration) {
+            self.park();
         }
 
         pub(crate) fn unpark(&self) {

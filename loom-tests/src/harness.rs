@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use loom::thread::{self, JoinHandle};
 
-use crate::scheduler::clock::Clock;
+use crate::scheduler::clock::{Clock, Nanos};
+use crate::scheduler::table::Ticket;
 use crate::scheduler::worker::Worker;
 use crate::scheduler::{Context, Events, Handle, Processor, Scheduler};
 use crate::shim::order::begin_execution;
@@ -91,7 +92,7 @@ pub fn drain(handle: &Handle, worker: &mut Worker) {
 }
 
 pub fn shut_down(handle: &Handle) {
-    handle.shared().close();
+    handle.shared().close(Nanos::MAX);
 }
 
 /// Shuts down with the help of a worker that is not on a thread, so that nothing leaks.
@@ -130,6 +131,13 @@ pub fn recorder() -> (impl Processor, Log<Events>) {
         Events::empty()
     };
     (processor, log)
+}
+
+/// A ticket for a queue that is modelled on its own.
+#[allow(unsafe_code)]
+pub fn ticket(index: u32) -> Ticket {
+    // SAFETY: no table ever redeems it.
+    unsafe { Ticket::from_raw(index) }
 }
 
 pub fn union(runs: &[Events]) -> Events {

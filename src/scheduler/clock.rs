@@ -5,6 +5,16 @@ use std::time::{Duration, Instant};
 
 pub(crate) type Nanos = u64;
 
+/// Stamps count 31 bits of 64 ns, and so wrap after 137 s.
+const STAMP_SHIFT: u32 = 6;
+
+/// The time from a [`Clock::stamp`] to `now`.
+#[cfg(feature = "metrics")]
+pub(crate) fn waited(stamp: u32, now: Nanos) -> Nanos {
+    let units = ((now >> STAMP_SHIFT) as u32).wrapping_sub(stamp) & (u32::MAX >> 1);
+    Nanos::from(units) << STAMP_SHIFT
+}
+
 /// Saturates at some 584 years, so that no `Duration` overflows.
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     Nanos::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
@@ -33,6 +43,11 @@ impl Clock {
             Self::Real(start) => nanos(start.elapsed()),
             Self::Virtual(now) => now.load(Ordering::Relaxed),
         }
+    }
+
+    /// The time, in the form that a slot can hold.
+    pub(crate) fn stamp(&self) -> u32 {
+        (self.now() >> STAMP_SHIFT) as u32
     }
 
     /// Moves a virtual clock. A real one moves by itself.

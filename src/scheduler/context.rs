@@ -3,85 +3,63 @@
 use std::fmt;
 
 use super::clock::Nanos;
-use super::ready::{Note, Slot, Snapshot};
-use super::worker::{Station, WorkerStates};
+use super::table::{Note, SlotRef, Snapshot};
+use super::worker::{WorkerEnv, WorkerStates};
 use super::{Error, Events, Handle, ProcessorId, WorkerState};
-
-/// With quick units of work, the clock is read on one call of `has_budget` in this many.
-const MAX_CLOCK_STRIDE: u16 = 16;
 
 /// A run's identity, its budget, and its way to reach other processors.
 ///
 /// Budgets are cooperative: a long run should [`charge`](Self::charge) for its work, ask
 /// [`has_budget`](Self::has_budget), and return the flags that it did not finish.
 pub struct Context<'a> {
-    at: &'a Station<'a>,
+    env: &'a WorkerEnv<'a>,
     states: &'a mut WorkerStates,
-    slot: &'a Slot,
+    slot: SlotRef<'a>,
     taken: Snapshot,
-    index: u32,
     units: u32,
-    slice: Slice,
-}
-
-/// The time slice. Most runs are over before it matters, so it starts at the fourth question.
-struct Slice {
-    /// Means nothing while `stride` is zero.
-    started: Nanos,
-    questions_left: u16,
-    stride: u16,
-}
-
-impl Slice {
-    const FRESH: Self = Self {
-        started: 0,
-        questions_left: 4,
-        stride: 0,
-    };
+    /// On the stopwatch. Zero until the first question, as most runs ask none.
+    slice_ends: Nanos,
 }
 
 impl<'a> Context<'a> {
     #[inline]
     pub(crate) fn new(
-        at: &'a Station<'a>,
+        env: &'a WorkerEnv<'a>,
         states: &'a mut WorkerStates,
-        slot: &'a Slot,
-        index: u32,
+        slot: SlotRef<'a>,
         taken: Snapshot,
     ) -> Self {
-        let units = at.shared.config.run_budget;
         Self {
-            at,
+            env,
             states,
             slot,
             taken,
-            index,
-            units,
-            slice: Slice::FRESH,
+            units: env.shared.config.run_budget,
+            slice_ends: 0,
         }
     }
 
     pub(crate) fn renew_budget(&mut self) {
-        self.units = self.at.shared.config.run_budget;
-        self.slice = Slice::FRESH;
+        self.units = self.env.shared.config.run_budget;
+        self.slice_ends = 0;
     }
 
     /// The running processor.
     #[inline]
     pub fn id(&self) -> ProcessorId {
-        self.at.shared.ready.id(self.index, self.taken.generation())
+        (self.env.shared.ready.table).id(self.slot.index(), self.taken.generation())
     }
 
     /// The worker that this run is on, from zero. The next run may be on another.
     #[inline]
     pub fn worker(&self) -> usize {
-        self.at.seat.index
+        self.env.queue.index
     }
 
     /// The scheduler. Every call on it is safe inside a run.
     #[inline]
     pub fn handle(&self) -> &'a Handle {
-        self.at.handle
+        self.env.handle
     }
 
     /// Like [`Handle::schedule`], but faster: the processor is queued on this worker.
@@ -92,7 +70,7 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
         self.slot.set_note(Note::Woke(id.index));
-        self.at.seat.schedule(id, events)
+        self.env.queue.schedule(id, events)
     }
 
     /// How many tick periods this run's [`Events::TICK`] stands for, up to 63.
@@ -115,39 +93,23 @@ impl<'a> Context<'a> {
         self.units
     }
 
-    /// Whether both units and time are left.
+    /// Whether both units and time are left. In a [background](crate::GroupOptions::background)
+    /// group it is also false as soon as other work waits for this worker.
     ///
-    /// To keep clock reads rare, the time slice starts at the fourth call and, while the calls
-    /// come fast, is checked at one in sixteen.
+    /// The time slice starts at the first call, so a run that asks after each piece of work ends
+    /// within two pieces of its slice. A call reads the CPU's counter, for some 10 ns. In step mode
+    /// it counts as a microsecond.
     #[inline]
     pub fn has_budget(&mut self) -> bool {
-        self.slice.questions_left -= 1;
-        if self.slice.questions_left == 0 {
-            self.check_slice();
+        let shared = self.env.shared;
+        let now = shared.stopwatch.after_work(1);
+        if self.slice_ends == 0 {
+            self.slice_ends = now.saturating_add(shared.config.time_slice);
         }
-        self.units > 0
-    }
-
-    fn check_slice(&mut self) {
-        let (now, limit) = (
-            self.at.shared.ready.clock.now(),
-            self.at.shared.config.time_slice,
-        );
-        let slice = &mut self.slice;
-        if slice.stride == 0 {
-            slice.started = now;
-        }
-        let elapsed = now.saturating_sub(slice.started);
-        let is_quick = elapsed < limit / 8;
-        slice.stride = if is_quick {
-            (slice.stride * 4).clamp(1, MAX_CLOCK_STRIDE)
-        } else {
-            1
-        };
-        slice.questions_left = slice.stride;
-        if elapsed >= limit {
+        if now >= self.slice_ends || self.env.must_give_way(now) {
             self.units = 0;
         }
+        self.units > 0
     }
 
     /// This worker's state of type `S`, if [`Builder::worker_state`](crate::Builder::worker_state)

@@ -35,6 +35,14 @@ pub enum Error {
     ThreadSpawn,
     /// The [`Reply`](crate::Reply) has given its result already.
     AlreadyTaken,
+    /// A group's shares must be from 1 to 10,000.
+    InvalidShares,
+    /// The scheduler has 4,096 groups besides the default one.
+    TooManyGroups,
+    /// The [`Group`](crate::Group) came from another scheduler.
+    ForeignGroup,
+    /// The [`Timer`](crate::Timer) has fired, been cancelled, or ended with its processor.
+    TimerEnded,
 }
 
 impl fmt::Display for Error {
@@ -53,6 +61,10 @@ impl fmt::Display for Error {
             Self::Panicked => "the request or job panicked",
             Self::ThreadSpawn => "the OS refused a thread for the blocking lane",
             Self::AlreadyTaken => "the reply's result was taken already",
+            Self::InvalidShares => "a group's shares must be from 1 to 10,000",
+            Self::TooManyGroups => "the scheduler has 4,096 groups",
+            Self::ForeignGroup => "the group belongs to another scheduler",
+            Self::TimerEnded => "the timer has fired, been cancelled or ended with its processor",
         })
     }
 }
@@ -109,7 +121,8 @@ pub enum ShutdownError {
     /// The timeout passed.
     #[non_exhaustive]
     TimedOut {
-        /// The processors not yet dropped, and the owners of jobs still running.
+        /// The processors not yet dropped, and the owners of jobs still running. Beyond 65,536,
+        /// those that are only waiting for their last run are left out.
         stragglers: Vec<ProcessorId>,
     },
     /// The call came from a worker, or from another of this scheduler's own threads.

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use super::ready::Post;
 use super::role::Role;
 use super::shared::Shared;
+use super::table::Post;
 use super::{
-    Cancellation, Context, Error, Events, Processor, ProcessorId, ProcessorOptions, Reply,
-    Reservation, Timer,
+    Cancellation, Context, Error, Events, Group, GroupOptions, Processor, ProcessorId,
+    ProcessorOptions, Reply, Reservation, Timer, blocking, request,
 };
 use crate::sync::Arc;
 
@@ -41,26 +41,65 @@ impl Handle {
         self.register_with(ProcessorOptions::new(), processor)
     }
 
-    /// Adds a processor with a name, priority, ticks or a shard.
+    /// Adds a processor with a name, a group, priority, ticks or a shard.
     ///
     /// # Errors
     ///
-    /// As [`register`](Self::register).
+    /// As [`register`](Self::register), or [`Error::ForeignGroup`].
     pub fn register_with(
         &self,
         options: ProcessorOptions,
         processor: impl Processor,
     ) -> Result<ProcessorId, Error> {
-        self.reserve(options)?.start(processor)
+        // Not through a `Reservation`, whose handle would be one more count for all threads to share.
+        let (reserved, id) = self.0.reserve(options)?;
+        self.0.start(reserved, processor).map(|()| id)
     }
 
     /// Gets an ID now, for a processor that is built afterwards.
     ///
     /// # Errors
     ///
-    /// As [`register`](Self::register).
+    /// As [`register_with`](Self::register_with).
     pub fn reserve(&self, options: ProcessorOptions) -> Result<Reservation, Error> {
         Reservation::new(self, options)
+    }
+
+    /// Makes a [`Group`], which shares the pool's time with the others.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidShares`], [`Error::TooManyGroups`] or [`Error::ShuttingDown`].
+    pub fn create_group(&self, options: GroupOptions) -> Result<Group, Error> {
+        if self.0.ready.table.is_closed() {
+            return Err(Error::ShuttingDown);
+        }
+        Group::create(&self.0.ready.groups, options)
+    }
+
+    /// The group of the processors that were given no other. It starts with 100 shares.
+    pub fn default_group(&self) -> Group {
+        Group::default_of(&self.0.ready.groups)
+    }
+
+    /// Moves a processor to a group, from its next run on. One that is waiting moves when it has
+    /// reached the front of its old group's queue.
+    ///
+    /// # Errors
+    ///
+    /// As [`schedule`](Self::schedule), or [`Error::ForeignGroup`].
+    pub fn set_group(&self, id: ProcessorId, group: &Group) -> Result<(), Error> {
+        self.0.set_group(id, group.clone())
+    }
+
+    /// Moves a processor into or out of the [priority lane](ProcessorOptions::priority), from the
+    /// next time that it is queued.
+    ///
+    /// # Errors
+    ///
+    /// As [`schedule`](Self::schedule).
+    pub fn set_priority(&self, id: ProcessorId, priority: bool) -> Result<(), Error> {
+        self.0.set_priority(id, priority)
     }
 
     /// Raises `events` on a processor, without a lock or an allocation.
@@ -87,7 +126,7 @@ impl Handle {
 
     /// Schedules every processor registered so far. The workers do the work: the caller pays only
     /// for the priority processors. One that is stopped but has yet to have its last run may get
-    /// the flags too.
+    /// the flags too. Once a shutdown has begun it does nothing.
     pub fn broadcast(&self, events: Events) {
         self.0.ready.broadcast(events);
     }
@@ -155,7 +194,7 @@ impl Handle {
         id: ProcessorId,
         request: impl FnOnce(&mut P, &mut Context<'_>) -> R + Send + 'static,
     ) -> Result<Reply<R>, Error> {
-        self.0.request(id, request)
+        request::send(&self.0, id, request)
     }
 
     /// Resumes or pauses a processor's [`Events::TICK`], which comes once per
@@ -166,7 +205,7 @@ impl Handle {
     ///
     /// As [`schedule`](Self::schedule).
     pub fn set_ticks(&self, id: ProcessorId, on: bool) -> Result<(), Error> {
-        self.0.set_ticks(id, on)
+        self.0.timers.set_ticks(&self.0.ready, id, on)
     }
 
     /// Schedules `events` once `delay` has passed. The timer ends with its processor.
@@ -180,12 +219,23 @@ impl Handle {
         events: Events,
         delay: Duration,
     ) -> Result<Timer, Error> {
-        self.0.start_timer(id, events, delay)
+        self.0.timers.start(&self.0.ready, id, events, delay)
     }
 
     /// Cancels a timer. True if it was still pending, and so will never fire.
     pub fn cancel_timer(&self, timer: Timer) -> bool {
-        self.0.cancel_timer(timer)
+        self.0.timers.cancel(&self.0.ready.table, timer)
+    }
+
+    /// Moves a pending timer to `delay` from now. The same [`Timer`] still names it. Putting a timer
+    /// off, as for an election timeout, is cheaper than cancelling it and setting another.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TimerEnded`] if it is no longer pending; set a new one then. Otherwise as
+    /// [`schedule`](Self::schedule).
+    pub fn reset_timer(&self, timer: Timer, delay: Duration) -> Result<(), Error> {
+        self.0.timers.reset(&self.0.ready, timer, delay)
     }
 
     /// Runs `job` in the blocking lane, a capped pool of unpinned threads, and then schedules
@@ -203,7 +253,7 @@ impl Handle {
         when_done: Events,
         job: impl FnOnce(&Cancellation) -> R + Send + 'static,
     ) -> Result<Reply<R>, Error> {
-        self.0.spawn_job(owner, when_done, job)
+        blocking::spawn(&self.0, owner, when_done, job)
     }
 
     /// The time since the scheduler was built. It is virtual in step mode.
@@ -228,10 +278,7 @@ impl Handle {
     }
 
     pub(crate) fn count_mailbox_refusal(&self) {
-        self.0
-            .counters
-            .mailbox_refusals
-            .fetch_add(1, Ordering::Relaxed);
+        self.0.mailbox_refusals.fetch_add(1, Ordering::Relaxed);
     }
 }
 

@@ -1,45 +1,68 @@
 //! The scheduler. It knows nothing of keys or timestamps.
 //!
+//! The core, in which each folder uses only those above it:
+//!
 //! | Folder | Job |
 //! |---|---|
-//! | `ready` | Which processors are ready: state words, queues, broadcasts, sleep |
-//! | `mailbox` | Bounded queues tied to a flag |
-//! | `services` | Requests, timers, ticks and blocking jobs, behind mutexes |
+//! | `table` | What a processor is: the state word, slots, the registry |
+//! | `broadcast` | Epochs, sweeps and visits |
+//! | `group` | Shares and virtual time |
+//! | `queue` | Who is ready, and who is told |
+//! | `time` | Timers and ticks, a wheel for each shard |
+//!
+//! `Shared` holds those, and `Handle` is the way in. Through them work:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `request`, `blocking`, `mailbox` | Closures on a processor's state, blocking jobs, and messages |
+//! | `observe` | Metrics and stalls |
 //! | `worker` | Choosing the next processor and running it |
 //! | `pool` | Driving the workers, on threads or step by step |
 
+mod attachments;
+mod bits;
+mod blocking;
+pub(crate) mod broadcast;
 pub(crate) mod clock;
 mod config;
 mod context;
+mod count;
 mod error;
 mod events;
 mod future;
+mod group;
 mod handle;
 mod id;
 pub mod mailbox;
-#[cfg(feature = "metrics")]
-mod metrics;
+mod observe;
 mod pool;
 mod processor;
-pub(crate) mod ready;
+pub(crate) mod queue;
+mod raw;
 mod report;
+pub(crate) mod request;
 mod reservation;
 mod role;
-pub(crate) mod services;
 mod shared;
+mod stopwatch;
+pub(crate) mod table;
+pub(crate) mod time;
 pub(crate) mod worker;
 
+pub use blocking::Cancellation;
 pub use context::Context;
 pub use error::{BuildError, Error, ShutdownError};
 pub use events::Events;
+pub use group::{Group, GroupOptions};
 pub use handle::Handle;
 pub use id::ProcessorId;
 #[cfg(feature = "metrics")]
-pub use metrics::{Latencies, Metrics, WorkerMetrics};
+pub use observe::{Latencies, Metrics, WorkerMetrics};
 pub use pool::{Builder, Pinning, Scheduler, Stepper};
 pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;
+pub use request::Reply;
 pub use reservation::Reservation;
 pub use role::is_worker_thread;
-pub use services::{Cancellation, Reply, Timer};
+pub use time::Timer;
 pub use worker::WorkerState;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Events};
+use super::{Context, Events, Group};
 
 /// A small state machine. Closures with the shape of [`run`](Self::run) are processors too.
 ///
@@ -48,6 +48,7 @@ where
 #[must_use]
 pub struct ProcessorOptions {
     pub(crate) name: Option<Arc<str>>,
+    pub(crate) group: Option<Group>,
     pub(crate) priority: bool,
     pub(crate) ticks: bool,
     pub(crate) shard: Option<usize>,
@@ -65,8 +66,14 @@ impl ProcessorOptions {
         self
     }
 
-    /// Puts the processor in the priority lane, which every worker serves first. Ordinary
-    /// processors keep at least one run in five.
+    /// Puts the processor in a group other than the default one.
+    pub fn group(mut self, group: &Group) -> Self {
+        self.group = Some(group.clone());
+        self
+    }
+
+    /// Puts the processor in the priority lane, which every worker serves before any group. Ordinary
+    /// processors keep at least a fifth of the time.
     pub fn priority(mut self, priority: bool) -> Self {
         self.priority = priority;
         self

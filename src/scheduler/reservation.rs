@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::ready::Reserved;
+use super::table::Reserved;
 use super::{Error, Handle, Processor, ProcessorId, ProcessorOptions};
 
 /// An ID whose processor is still to be built, for one that needs its own ID or mailbox.
@@ -19,22 +19,12 @@ pub struct Reservation {
 
 impl Reservation {
     pub(crate) fn new(handle: &Handle, options: ProcessorOptions) -> Result<Self, Error> {
-        let shared = handle.shared();
-        let reserved = shared.ready.reserve(options.shard, options.priority)?;
-        let id = reserved.id();
-        let reservation = Self {
+        let (reserved, id) = handle.shared().reserve(options)?;
+        Ok(Self {
             handle: handle.clone(),
             id,
             reserved: Some(reserved),
-        };
-        // These fail only if all processors have just been stopped, when they no longer matter.
-        if let Some(name) = options.name {
-            let _ = shared.set_name(id, name);
-        }
-        if options.ticks {
-            let _ = shared.set_ticks(id, true);
-        }
-        Ok(reservation)
+        })
     }
 
     /// The ID that the processor will have.
@@ -48,14 +38,8 @@ impl Reservation {
     ///
     /// [`Error::ShuttingDown`], or [`Error::TooManyProcessors`] for a 1,025th type. The processor is then dropped without a run.
     pub fn start(mut self, processor: impl Processor) -> Result<ProcessorId, Error> {
-        let ready = &self.handle.shared().ready;
-        let kind = ready.admit()?;
-        if let Some(turn) = self
-            .reserved
-            .take()
-            .and_then(|reserved| ready.resume(reserved))
-        {
-            ready.start(turn, processor, kind);
+        if let Some(reserved) = self.reserved.take() {
+            self.handle.shared().start(reserved, processor)?;
         }
         Ok(self.id)
     }
@@ -63,13 +47,9 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let shared = self.handle.shared();
-        if let Some(turn) = self
-            .reserved
-            .take()
-            .and_then(|reserved| shared.ready.resume(reserved))
-        {
-            shared.retire(turn, self.id);
+        if let Some(reserved) = self.reserved.take() {
+            let shared = self.handle.shared();
+            shared.retire(shared.ready.table.abandon(reserved));
         }
     }
 }

@@ -124,7 +124,7 @@ fn a_step_is_at_most_one_run_and_the_limit_on_steps_holds() {
 
 #[test]
 fn the_clock_moves_only_when_told_and_saturates() {
-    let (mut stepper, handle) = stepped(pool(1).time_slice(Duration::from_nanos(1)));
+    let (mut stepper, handle) = stepped(pool(1).time_slice(MS / 2));
     let (id, _) = probe_with(&handle, ProcessorOptions::new().ticks(true));
     let mut reply = handle
         .request(id, |_: &mut Probe, cx| {

@@ -182,7 +182,7 @@ fn the_flags_match_the_epoch() {
             let (handle, [_worker]) = scheduler();
             handle.broadcast(A);
             let other = handle.clone();
-            let reader = spawn(move || other.shared().ready.broadcasts.since(0));
+            let reader = spawn(move || other.shared().ready.epochs.since(0));
             handle.broadcast(A | B);
             handle.broadcast(A | B);
             let (epoch, events) = reader.join().unwrap();

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::harness::{explore, spawn};
-use crate::scheduler::ready::inbox::Inbox;
+use crate::harness::{explore, spawn, ticket};
+use crate::scheduler::queue::batch::Batch;
+use crate::scheduler::queue::inbox::Inbox;
+use crate::scheduler::table::Ticket;
 
 fn pop_all(queue: &Inbox) -> Vec<u32> {
-    std::iter::from_fn(|| queue.pop()).collect()
+    std::iter::from_fn(|| queue.pop().map(Ticket::into_raw)).collect()
 }
 
 fn pusher(queue: &Arc<Inbox>, index: u32) -> loom::thread::JoinHandle<()> {
     let queue = Arc::clone(queue);
-    spawn(move || queue.push(index))
+    spawn(move || queue.push(ticket(index)))
 }
 
 #[test]
@@ -21,8 +23,8 @@ fn producers_and_a_consumer_keep_each_producers_order() {
         let other = pusher(&queue, 3);
         let reader = Arc::clone(&queue);
         let consumer = spawn(move || pop_all(&reader));
-        queue.push(1);
-        queue.push(2);
+        queue.push(ticket(1));
+        queue.push(ticket(2));
         other.join().unwrap();
         let mut popped = consumer.join().unwrap();
         popped.extend(pop_all(&queue));
@@ -36,7 +38,7 @@ fn a_producer_in_mid_push_hides_nothing() {
     explore(4, &[false, true], || {
         let queue = Arc::new(Inbox::with_room(3));
         let other = pusher(&queue, 2);
-        queue.push(1);
+        queue.push(ticket(1));
         let popped = pop_all(&queue);
         assert!(popped.contains(&1));
         other.join().unwrap();
@@ -53,11 +55,11 @@ fn laps_pass_under_a_slow_producer() {
         let other = pusher(&queue, 9);
         let mut popped = Vec::new();
         for index in 0..6 {
-            queue.push(index);
+            queue.push(ticket(index));
             popped.extend(pop_all(&queue));
         }
         other.join().unwrap();
-        queue.push(6);
+        queue.push(ticket(6));
         popped.extend(pop_all(&queue));
         assert_eq!(popped.len(), 8);
         popped.retain(|&index| index != 9);
@@ -70,12 +72,12 @@ fn laps_pass_under_a_slow_producer() {
 fn two_consumers_never_share_an_entry() {
     explore(4, &[None, Some(0), Some(1), Some(2)], || {
         let queue = Arc::new(Inbox::with_room(1));
-        queue.push(0);
+        queue.push(ticket(0));
         let reader = Arc::clone(&queue);
-        let thief = spawn(move || reader.pop());
+        let thief = spawn(move || reader.pop().map(Ticket::into_raw));
         let mut popped = pop_all(&queue);
         for index in 1..3 {
-            queue.push(index);
+            queue.push(ticket(index));
             popped.extend(pop_all(&queue));
         }
         let stolen = thief.join().unwrap();
@@ -90,12 +92,12 @@ fn two_consumers_never_share_an_entry() {
 fn growth_loses_and_reorders_nothing() {
     explore(3, &[vec![1, 2, 3], vec![1, 3, 2]], || {
         let queue = Arc::new(Inbox::with_room(3));
-        queue.push(1);
+        queue.push(ticket(1));
         let other = pusher(&queue, 3);
         let reader = Arc::clone(&queue);
         let consumer = spawn(move || pop_all(&reader));
         queue.reserve(4);
-        queue.push(2);
+        queue.push(ticket(2));
         other.join().unwrap();
         let mut popped = consumer.join().unwrap();
         popped.extend(pop_all(&queue));
@@ -109,7 +111,7 @@ fn a_producer_follows_two_growths() {
         let queue = Arc::new(Inbox::with_room(1));
         let other = pusher(&queue, 2);
         queue.reserve(2);
-        queue.push(1);
+        queue.push(ticket(1));
         queue.reserve(4);
         other.join().unwrap();
         pop_all(&queue)
@@ -120,15 +122,15 @@ fn a_producer_follows_two_growths() {
 fn a_batch_ends_at_a_seal_and_shares_no_entry() {
     explore(4, &[vec![], vec![1, 2], vec![2], vec![3]], || {
         let queue = Arc::new(Inbox::with_room(3));
-        queue.push(1);
-        queue.push(2);
+        queue.push(ticket(1));
+        queue.push(ticket(2));
         queue.reserve(4);
-        queue.push(3);
+        queue.push(ticket(3));
         let reader = Arc::clone(&queue);
         let thief = spawn(move || {
-            let mut batch = [0; 3];
-            let count = reader.pop_many(3, |offset, index| batch[offset] = index);
-            batch[..count].to_vec()
+            let mut batch = Batch::default();
+            reader.pop_into(&mut batch, 3);
+            Vec::from_iter(batch.map(Ticket::into_raw))
         });
         let mut popped = pop_all(&queue);
         let stolen = thief.join().unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::harness::*;
-use crate::scheduler::ready::Post;
+use crate::scheduler::table::Post;
 use crate::scheduler::{Context, Events};
 
 const A: Events = Events::USER_0;

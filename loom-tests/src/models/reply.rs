@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use crate::harness::*;
-use crate::scheduler::services::reply::promise;
+use crate::scheduler::request::reply::Errand;
 use crate::scheduler::{Context, Error, Events, Processor, ProcessorOptions};
 use crate::wait::block_on;
 
@@ -27,8 +27,8 @@ fn increment(counter: &mut Counter, _: &mut Context<'_>) -> u32 {
 #[test]
 fn a_reply_wakes_its_waiter() {
     explore(5, &[7], || {
-        let (mut promise, reply) = promise(false);
-        let sender = spawn(move || promise.send(Ok(7)));
+        let (errand, reply) = Errand::new(7, false);
+        let sender = spawn(move || errand.answer(errand.perform(Ok)));
         let result = reply.wait().unwrap();
         sender.join().unwrap();
         result
@@ -36,11 +36,11 @@ fn a_reply_wakes_its_waiter() {
 }
 
 #[test]
-fn a_dropped_promise_wakes_its_waiter() {
+fn a_refusal_wakes_its_waiter() {
     explore(5, &[()], || {
-        let (promise, reply) = promise::<u32>(false);
-        let sender = spawn(move || drop(promise));
-        assert_eq!(reply.wait(), Err(Error::Panicked));
+        let (errand, reply) = Errand::<u32, _>::new((), false);
+        let sender = spawn(move || errand.decline(Error::Gone));
+        assert_eq!(reply.wait(), Err(Error::Gone));
         sender.join().unwrap();
     });
 }

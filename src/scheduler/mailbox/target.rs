@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::error::SendErrorKind;
-use crate::scheduler::ready::Post;
+use crate::scheduler::table::Post;
 use crate::scheduler::{Context, Events, Handle, ProcessorId};
 
 /// The processor and the flag that a mailbox raises.
@@ -33,13 +33,21 @@ impl Target {
     /// can't look at the queue before the push; if it fails, the message never went in. See the
     /// `send_races_with_stop` model.
     #[inline(always)]
-    pub(super) fn raise(&self, _has_messages: bool) -> Result<impl FnOnce(), SendErrorKind> {
+    pub(super) fn raise(&self, has_messages: bool) -> Result<impl FnOnce(), SendErrorKind> {
         let ready = &self.handle.shared().ready;
-        let claimed = (ready.claim(self.id, Post::events(self.flag)))
-            .map_err(SendErrorKind::from_scheduler)?;
+        // A flag that is seen waiting need not be written again. Elsewhere that would lose wake-ups,
+        // but here the lock decides: a run takes its flags before it drains, so if its drain came
+        // before this send, the load sees them taken. See the
+        // `a_send_that_finds_its_flag_waiting_is_not_lost` model.
+        let claimed = if has_messages && ready.is_pending(self.id, self.flag) {
+            None
+        } else {
+            (ready.claim(self.id, Post::events(self.flag)))
+                .map_err(SendErrorKind::from_scheduler)?
+        };
         Ok(move || {
-            if let Some((turn, priority)) = claimed {
-                ready.enqueue_and_wake(turn, priority);
+            if let Some(claimed) = claimed {
+                claimed.enqueue();
             }
         })
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Pinning, Scheduler, Stepper};
 use crate::scheduler::clock::{Clock, nanos};
 use crate::scheduler::config::Config;
+use crate::scheduler::queue::ShardOwner;
 use crate::scheduler::report::{Listener, Reporter};
 use crate::scheduler::shared::Shared;
 use crate::scheduler::worker::{Worker, WorkerStates};
@@ -172,14 +173,14 @@ impl Builder {
         let count = self.workers.unwrap_or(default_workers);
         self.config.workers = count;
         self.config.validate()?;
-        let states =
-            |index| WorkerStates::new(self.states.iter().map(|make| make(index)).collect());
-        let workers = Worker::crew(count, states);
         let reporter = Reporter::new(self.listener, self.abort_on_panic);
-        Ok((
-            Handle::new(Shared::new(self.config, clock, reporter)),
-            workers,
-        ))
+        let (shared, owners) = Shared::new(self.config, clock, reporter);
+        let worker = |owner: ShardOwner| {
+            let states = self.states.iter().map(|make| make(owner.index)).collect();
+            Worker::new(&shared, owner, WorkerStates::new(states))
+        };
+        let workers = owners.into_iter().map(worker).collect();
+        Ok((Handle::new(shared), workers))
     }
 }
 

@@ -8,9 +8,14 @@ use std::{fmt, io};
 
 use super::pinning::{Plan, pin_this_thread};
 use super::{Builder, timer_thread};
+use crate::scheduler::clock::{Nanos, nanos};
 use crate::scheduler::role::Role;
+use crate::scheduler::shared::Shared;
 use crate::scheduler::worker::Worker;
-use crate::scheduler::{BuildError, Handle, Report, ShutdownError};
+use crate::scheduler::{BuildError, Handle, ProcessorId, Report, ShutdownError};
+
+/// Listing millions would itself break the deadline.
+const MAX_STRAGGLERS: usize = 65_536;
 
 /// A pool of workers. It owns the threads; everything else goes through its [`Handle`].
 ///
@@ -72,7 +77,7 @@ impl Scheduler {
             pool.cpus.push(cpu.filter(|_| is_pinned));
         }
         let role = Role::Service {
-            scheduler: pool.handle.shared().ready.tag,
+            scheduler: pool.handle.shared().ready.table.tag,
         };
         let timers = spawn(&pool.handle, format_args!("timer"), role, move |handle| {
             let _alive = alive;
@@ -138,22 +143,17 @@ impl Scheduler {
             return Ok(());
         }
         let shared = self.handle.shared();
-        let started = self.handle.now();
-        shared.close();
-        if Role::is_worker() || Role::serves(shared.ready.tag) {
+        let clock = &shared.ready.clock;
+        let deadline = timeout.map(|timeout| clock.now().saturating_add(nanos(timeout)));
+        shared.close(deadline.unwrap_or(Nanos::MAX));
+        if Role::is_worker() || Role::serves(shared.ready.table.tag) {
             return Err(ShutdownError::WouldDeadlock);
         }
-        if let (Some(timeout), Ok(ended)) = (timeout, self.ended.get_mut())
-            && let left = timeout.saturating_sub(self.handle.now().saturating_sub(started))
+        if let (Some(deadline), Ok(ended)) = (deadline, self.ended.get_mut())
+            && let left = Duration::from_nanos(deadline.saturating_sub(clock.now()))
             && ended.recv_timeout(left) == Err(RecvTimeoutError::Timeout)
         {
-            let mut stragglers: Vec<_> = shared
-                .ready
-                .live_ids()
-                .chain(shared.jobs.running_owners())
-                .collect();
-            stragglers.sort_unstable();
-            stragglers.dedup();
+            let stragglers = stragglers(shared);
             return Err(ShutdownError::TimedOut { stragglers });
         }
         for thread in threads {
@@ -162,6 +162,19 @@ impl Scheduler {
         }
         Ok(())
     }
+}
+
+fn stragglers(shared: &Shared) -> Vec<ProcessorId> {
+    let table = &shared.ready.table;
+    let running = (shared.statuses.iter()).filter_map(|status| status.running(table));
+    let live = table.occupied().filter(|slot| slot.has_processor());
+    let mut stragglers: Vec<_> = running
+        .chain(shared.blocking.running_owners())
+        .chain(live.map(|slot| table.occupant(slot)).take(MAX_STRAGGLERS))
+        .collect();
+    stragglers.sort();
+    stragglers.dedup();
+    stragglers
 }
 
 impl Drop for Scheduler {

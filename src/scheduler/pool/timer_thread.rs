@@ -2,34 +2,44 @@
 //! stalls, and starts the threads of the blocking lane, so that a blocked worker delays none of these.
 
 use super::threads::spawn;
-use crate::scheduler::Handle;
+use crate::scheduler::clock::Nanos;
+use crate::scheduler::observe::StallWatch;
 use crate::scheduler::role::Role;
-use crate::scheduler::services::StallWatch;
+use crate::scheduler::time::TIMERS_PER_ROUND;
+use crate::scheduler::{Handle, blocking};
 
-pub(super) fn keep_time(handle: &Handle, role: Role) {
+pub(crate) fn keep_time(handle: &Handle, role: Role) {
     let shared = handle.shared();
-    let mut stalls = shared
-        .config
-        .stall_threshold
-        .map(|limit| StallWatch::new(limit, handle.workers()));
+    let (ready, timers, threshold) = (&shared.ready, &shared.timers, shared.config.stall_threshold);
+    let mut stalls = threshold.map(|threshold| StallWatch::new(threshold, handle.workers()));
     let mut lane = Vec::new();
-    while !shared.is_finished() {
-        shared.fire_due();
-        shared.staff_blocking_lane(|| {
+    loop {
+        timers.alarm.reset();
+        if shared.is_finished() {
+            break;
+        }
+        shared.go_on_closing();
+        timers.fire(ready, TIMERS_PER_ROUND);
+        blocking::staff(shared, || {
             let thread = spawn(
                 handle,
                 format_args!("job{}", lane.len()),
                 role,
-                Handle::serve_jobs,
+                blocking::serve,
             );
             thread.map(|thread| lane.push(thread)).is_ok()
         });
         if let Some(stalls) = &mut stalls {
             stalls.poll(shared);
         }
-        shared.wait_until_due(stalls.as_ref().map(StallWatch::poll_interval));
+        // A worker that wakes after this look rings the alarm.
+        let poll = threshold.filter(|_| !ready.sleep.all_asleep());
+        let next_poll = poll.map_or(Nanos::MAX, |threshold| {
+            (ready.clock.now()).saturating_add(StallWatch::poll_interval(threshold))
+        });
+        (timers.alarm).sleep(&ready.clock, timers.next_due().min(next_poll));
     }
-    shared.detach_all();
+    shared.refuse_all_waiting_work();
     for thread in lane {
         let _ = thread.join();
     }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::Worker;
+use super::WorkerEnv;
 use crate::scheduler::Handle;
 use crate::scheduler::clock::Nanos;
 use crate::scheduler::report::contain;
@@ -60,6 +60,7 @@ pub(crate) struct WorkerStates {
     states: Vec<Box<dyn WorkerState>>,
     batch_runs: u32,
     batch_start: Nanos,
+    is_batch_full: bool,
     ran_since_sleep: bool,
 }
 
@@ -71,9 +72,22 @@ impl WorkerStates {
         }
     }
 
+    pub(crate) fn get<S: WorkerState>(&mut self) -> Option<&mut S> {
+        self.states
+            .iter_mut()
+            .find_map(|state| (state.as_mut() as &mut dyn Any).downcast_mut())
+    }
+
+    #[inline(always)]
+    pub(super) fn count_run(&mut self, shared: &Shared) {
+        if !self.states.is_empty() {
+            self.extend_batch(shared);
+        }
+    }
+
     /// A batch's time counts from the end of its first run, which is when its first write is waiting.
     #[inline(never)]
-    fn count_run(&mut self, shared: &Shared) -> bool {
+    fn extend_batch(&mut self, shared: &Shared) {
         let now = shared.ready.clock.now();
         if self.batch_runs == 0 {
             self.batch_start = now;
@@ -81,58 +95,55 @@ impl WorkerStates {
         self.batch_runs += 1;
         self.ran_since_sleep = true;
         let is_old = now.saturating_sub(self.batch_start) >= shared.config.batch_time;
-        is_old || self.batch_runs >= shared.config.batch_runs
+        self.is_batch_full = is_old || self.batch_runs >= shared.config.batch_runs;
     }
 
-    pub(crate) fn get<S: WorkerState>(&mut self) -> Option<&mut S> {
-        self.states
-            .iter_mut()
-            .find_map(|state| (state.as_mut() as &mut dyn Any).downcast_mut())
-    }
-}
-
-impl Worker {
-    /// Counts a run, and says whether the batch has reached a limit.
     #[inline(always)]
-    pub(super) fn extend_batch(&mut self, shared: &Shared) -> bool {
-        !self.states.states.is_empty() && self.states.count_run(shared)
+    pub(super) fn is_batch_full(&self) -> bool {
+        self.is_batch_full
     }
 
-    /// Says whether there was a batch to end.
-    pub(super) fn end_batch(&mut self, handle: &Handle) -> bool {
-        let is_open = std::mem::take(&mut self.states.batch_runs) > 0;
-        if is_open {
-            self.call_hooks(handle, WorkerState::end_batch);
-            handle.shared().statuses[self.index].batches.add(1);
+    pub(super) fn is_batch_open(&self) -> bool {
+        self.batch_runs > 0
+    }
+
+    pub(super) fn end_batch(&mut self, env: &WorkerEnv<'_>) {
+        self.is_batch_full = false;
+        if std::mem::take(&mut self.batch_runs) > 0 {
+            self.call_hooks(env, WorkerState::end_batch);
+            env.status.batches.add(1);
         }
-        is_open
     }
 
     /// Says whether the hooks were due.
-    pub(super) fn before_sleep(&mut self, handle: &Handle) -> bool {
-        let is_due = std::mem::take(&mut self.states.ran_since_sleep);
+    pub(super) fn before_sleep(&mut self, env: &WorkerEnv<'_>) -> bool {
+        let is_due = std::mem::take(&mut self.ran_since_sleep);
         if is_due {
-            self.call_hooks(handle, WorkerState::before_sleep);
+            self.call_hooks(env, WorkerState::before_sleep);
         }
         is_due
     }
 
     /// Calls the hooks that are still due, and drops the states.
-    pub(crate) fn finish(mut self, handle: &Handle) {
-        self.end_batch(handle);
-        self.before_sleep(handle);
-        for state in self.states.states {
+    pub(super) fn finish(&mut self, env: &WorkerEnv<'_>) {
+        self.end_batch(env);
+        self.before_sleep(env);
+        for state in self.states.drain(..) {
             if let Err(payload) = contain(|| drop(state)) {
-                handle.shared().reporter.panicked(None, None, payload);
+                env.shared.reporter.panicked(None, None, payload);
             }
         }
     }
 
-    fn call_hooks(&mut self, handle: &Handle, hook: fn(&mut (dyn WorkerState + 'static), &Handle)) {
-        self.pay_debt(handle.shared());
-        for state in &mut self.states.states {
-            if let Err(payload) = contain(|| hook(state.as_mut(), handle)) {
-                handle.shared().reporter.panicked(None, None, payload);
+    fn call_hooks(
+        &mut self,
+        env: &WorkerEnv<'_>,
+        hook: fn(&mut (dyn WorkerState + 'static), &Handle),
+    ) {
+        env.queue.pay_debt();
+        for state in &mut self.states {
+            if let Err(payload) = contain(|| hook(state.as_mut(), env.handle)) {
+                env.shared.reporter.panicked(None, None, payload);
             }
         }
     }

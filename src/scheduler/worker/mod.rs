@@ -1,117 +1,84 @@
 //! A worker: it picks a processor, runs it, and searches or sleeps when there is none.
 //! Threads and step mode drive the same code.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `driver` | The loop |
+//! | `meter`, `credit`, `pace` | Where the time goes, who has a claim to it, and how finely it is cut |
+//! | `pick`, `help` | What runs next in a pool without groups, and helping other shards there |
+//! | `share`, `calls` | The same with groups |
+//! | `run`, `batch` | One run, and the hooks after a batch of them |
+//! | `idle`, `neighbours` | Stealing, spinning and sleeping; what a worker knows of the others |
 
-mod balance;
 mod batch;
+mod calls;
+mod credit;
+mod driver;
+mod env;
+mod help;
 mod idle;
+mod meter;
+mod neighbours;
+mod pace;
 mod pick;
 mod run;
-mod status;
+mod share;
 
-use self::balance::Balance;
-use self::pick::{Picked, Turns};
-use super::clock::Nanos;
-use super::ready::Seat;
+use self::driver::Driver;
+use self::pace::Pace;
+use super::Handle;
+use super::queue::ShardOwner;
 use super::shared::Shared;
-use super::{Events, Handle};
 
 pub use self::batch::WorkerState;
 pub(crate) use self::batch::WorkerStates;
-pub(crate) use self::status::Status;
+pub(crate) use self::env::WorkerEnv;
 
-/// A worker's parts of the scheduler, looked up once.
-pub(crate) struct Station<'a> {
-    pub(crate) handle: &'a Handle,
-    pub(crate) shared: &'a Shared,
-    pub(crate) seat: Seat<'a>,
-    status: &'a Status,
-}
-
-/// What a worker must do, before any user code, for work that it has left waiting.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Debt {
-    None,
-    /// It has fenced since, or popped from its own ring, which does as well.
-    Wake,
-    FenceAndWake,
-}
-
+/// Its methods panic unless they get the handle of the scheduler that it was made for.
 pub(crate) struct Worker {
-    index: usize,
-    states: WorkerStates,
-    balance: Balance,
-    debt: Debt,
-    turns: Turns,
-    /// The worker leaves its inbox alone until then; see `GATHER_TIME`.
-    gathers_until: Option<Nanos>,
-    /// The last idle gap was short enough for spinning to pay.
-    spins: bool,
-    /// The last answer of `Broadcasts::since`: from, to, and the flags between.
-    missed: (u64, u64, Events),
+    owner: ShardOwner,
+    driver: Driver,
 }
 
 impl Worker {
-    /// One for each shard. Each must be driven with the handle that it was made for.
-    pub(crate) fn crew(workers: usize, mut states: impl FnMut(usize) -> WorkerStates) -> Vec<Self> {
-        let worker = |index| Self {
-            index,
-            states: states(index),
-            balance: Balance::new(index, workers),
-            debt: Debt::None,
-            turns: Turns::default(),
-            gathers_until: None,
-            spins: false,
-            missed: (0, 0, Events::empty()),
+    pub(crate) fn new(shared: &Shared, owner: ShardOwner, states: WorkerStates) -> Self {
+        let workers = shared.config.workers;
+        let pace = match shared.ready.clock.is_virtual() {
+            true => Pace::STEPPED,
+            false => Pace::real(workers),
         };
-        (0..workers).map(worker).collect()
+        let driver = Driver::new(owner.index, workers, pace, states);
+        Self { owner, driver }
     }
 
-    #[allow(unsafe_code)]
-    fn station<'a>(&mut self, handle: &'a Handle) -> Station<'a> {
-        let shared = handle.shared();
-        // SAFETY: a shard has one `Worker`, which keeps a station only within one `&mut` call.
-        let seat = unsafe { shared.ready.seat(self.index) };
-        Station {
-            handle,
-            shared,
-            seat,
-            status: &shared.statuses[self.index],
-        }
+    #[inline(always)]
+    fn drive<R>(
+        &mut self,
+        handle: &Handle,
+        body: impl FnOnce(&mut Driver, &WorkerEnv<'_>) -> R,
+    ) -> R {
+        let env = WorkerEnv::new(handle, &self.owner);
+        env.queue.enter(|| body(&mut self.driver, &env))
     }
 
     /// The life of a worker's thread.
-    #[inline(never)]
     pub(crate) fn work(mut self, handle: &Handle) {
-        let at = self.station(handle);
-        loop {
-            while self.step(&at, u32::MAX) {}
-            if !self.wait_for_work(&at) {
-                return self.finish(handle);
-            }
-        }
+        self.drive(handle, Driver::work);
+        self.finish(handle);
     }
 
     /// One step in step mode. False if there was nothing to do, not even a hook to call.
     pub(crate) fn simulate(&mut self, handle: &Handle) -> bool {
-        let at = self.station(handle);
-        self.step(&at, 1) || self.steal(&at) || self.end_batch(handle) || self.before_sleep(handle)
+        self.drive(handle, Driver::simulate)
     }
 
-    /// Does one piece of this worker's own work, if it has any.
-    #[inline(always)]
-    fn step(&mut self, at: &Station<'_>, max_runs: u32) -> bool {
-        match self.pick(at, max_runs) {
-            Picked::Turn(turn) => {
-                self.pay_debt(at.shared);
-                self.run(at, turn);
-                if self.extend_batch(at.shared) {
-                    self.end_batch(at.handle);
-                }
-            }
-            Picked::Progress => {}
-            Picked::Nothing => return false,
-        }
-        self.balance.count_step(at.shared);
-        true
+    /// See `LocalQueue::shuffle`.
+    pub(crate) fn shuffle(&mut self, handle: &Handle, random: impl FnMut() -> u64) -> usize {
+        self.drive(handle, |_, env| env.queue.shuffle(random))
+    }
+
+    /// Calls the hooks that are still due, and drops the states.
+    pub(crate) fn finish(mut self, handle: &Handle) {
+        self.drive(handle, Driver::finish);
     }
 }

@@ -1,196 +1,137 @@
-//! Which processor runs next.
+//! Which processor runs next, in a pool without groups.
 //!
-//! The priority lane comes first, for a few runs in a row at most. A shard's queue and its
-//! broadcast sweep are each in order, and take turns in bursts of up to 32. So with k processors
-//! ready in a shard, fewer than k from one and k + 32 from the other go ahead of a newly ready one.
+//! A shard's queue and its broadcast sweep are each in order, and take turns in bursts of up to 32.
+//! So with k processors ready in a shard, fewer than k from one and k + 32 from the other go ahead
+//! of a newly ready one.
 
-use super::{Debt, Station, Worker};
+use super::WorkerEnv;
+use super::help::Helper;
+use super::meter::Meter;
+use super::run::Runner;
+use crate::scheduler::broadcast::Swept;
 use crate::scheduler::clock::Nanos;
-use crate::scheduler::ready::{BATCH, Seat, Swept, Turn};
+use crate::scheduler::queue::BATCH;
+use crate::scheduler::table::Runnable;
 use crate::sync::sized;
 
-const MAX_PRIORITY_STREAK: u32 = 4;
 const BURST: u32 = sized(32, 2);
-/// While a sweep skips slots, the priority lane gets a run at least this often.
-const SKIPS_PER_PRIORITY_RUN: u32 = 4096;
 /// A worker that has caught up with a stream of posts lets them gather for this long, or it would
 /// chase the producer through every cache line and have nothing to prefetch.
 const GATHER_TIME: Nanos = 4_000;
+/// Fewer posts than this at once are no stream.
+const STREAM: usize = sized(2, 1) as usize;
 
 pub(super) enum Picked<'a> {
-    Turn(Turn<'a>),
-    /// A sweep moved on, and left no processor to run.
+    Turn(Runnable<'a>),
+    /// Something moved on, and left no processor to run.
     Progress,
     Nothing,
 }
 
-/// What is left of the present bursts. They matter only while there is a sweep.
 #[derive(Default)]
-pub(super) struct Turns {
-    /// The queue's burst comes when this is zero.
-    sweep: u32,
-    queue: u32,
-    skips: u32,
-    /// Picks to go before the next stretch of another shard's sweep is taken.
-    stolen: usize,
-    /// Priority runs in a row.
-    priority_streak: u32,
+pub(super) struct Picker {
+    pub(super) helper: Helper,
+    /// What is left of the sweep's burst. The queue's comes when this is zero.
+    sweep_left: u32,
+    queue_left: u32,
+    /// Zero if the worker must not spin.
+    gather_time: Nanos,
+    /// The worker leaves its inbox alone until then.
+    gathers_until: Option<Nanos>,
 }
 
-impl Turns {
-    /// Whether the queue goes next. Its burst is no longer than it is, or one processor that
-    /// keeps coming back would get a run for every slot of the sweep.
-    fn is_queues(&mut self, seat: &Seat<'_>) -> bool {
-        if self.sweep > 0 {
+impl Picker {
+    pub(super) fn allow_gathering(&mut self, spin_limit: Nanos) {
+        self.gather_time = GATHER_TIME.min(spin_limit);
+    }
+
+    /// Waits while posts gather. False if none are expected.
+    pub(super) fn gather(&mut self, env: &WorkerEnv<'_>) -> bool {
+        let end = self.gathers_until.take();
+        end.map(|end| env.shared.stopwatch.spin_until(end))
+            .is_some()
+    }
+
+    /// A sweep makes up to `max_runs` runs by itself.
+    #[inline(always)]
+    pub(super) fn pick<'a>(
+        &mut self,
+        env: &WorkerEnv<'a>,
+        runner: &mut Runner,
+        meter: &mut Meter,
+        max_runs: u32,
+    ) -> Picked<'a> {
+        if self.helper.is_helping() {
+            match self.helper.pop(env) {
+                Some(runnable) => return Picked::Turn(runnable),
+                None if self.helper.is_helping() => {}
+                None => meter.shorten_stride(),
+            }
+        }
+        let is_sweeping = env.queue.is_sweeping();
+        if (!is_sweeping || self.is_queues_turn(env))
+            && let Some(runnable) = env.queue.pop().or_else(|| self.refill(env, is_sweeping))
+        {
+            return Picked::Turn(runnable);
+        }
+        match is_sweeping {
+            true => self.sweep(env, runner, meter, max_runs),
+            false => Picked::Nothing,
+        }
+    }
+
+    /// The queue's burst is no longer than it is, or one processor that keeps coming back would
+    /// get a run for every slot of the sweep.
+    fn is_queues_turn(&mut self, env: &WorkerEnv<'_>) -> bool {
+        if self.sweep_left > 0 {
             return false;
         }
-        if self.queue == 0 {
-            self.queue = seat.ready.depth(seat.index).clamp(1, BURST as usize) as u32;
+        if self.queue_left == 0 {
+            let depth = env.queue.ready.depth(env.queue.index);
+            self.queue_left = depth.clamp(1, BURST as usize) as u32;
         }
-        self.queue -= 1;
-        if self.queue == 0 {
-            self.sweep = BURST;
+        self.queue_left -= 1;
+        if self.queue_left == 0 {
+            self.sweep_left = BURST;
         }
         true
     }
 
-    fn count_swept(&mut self, processors: u32) {
-        self.sweep = self.sweep.saturating_sub(processors);
-        self.priority_streak = 0;
+    #[inline(never)]
+    fn refill<'a>(&mut self, env: &WorkerEnv<'a>, is_sweeping: bool) -> Option<Runnable<'a>> {
+        let stopwatch = &env.shared.stopwatch;
+        if !is_sweeping && self.gathers_until.is_some_and(|end| stopwatch.now() < end) {
+            return None;
+        }
+        let count = env.queue.refill_from(env.queue.index);
+        let has_caught_up = (STREAM..BATCH).contains(&count) && self.gather_time > 0;
+        self.gathers_until = has_caught_up.then(|| stopwatch.now() + self.gather_time);
+        env.queue.pop()
     }
 
-    fn count_visit<'a>(&mut self, (swept, ends_pass): (Swept<'a>, bool)) -> Picked<'a> {
-        if let Swept::Skipped = swept {
-            self.skips = (self.skips + 1) % SKIPS_PER_PRIORITY_RUN;
-            if self.skips == 0 {
-                self.priority_streak = self.priority_streak.min(MAX_PRIORITY_STREAK - 1);
-            }
-        } else {
-            self.sweep = self.sweep.saturating_sub(1);
-        }
-        if ends_pass {
-            // Passes that skip every slot take no turns, and must not keep the queue waiting.
-            self.sweep = 0;
-        }
-        let Swept::Claimed(turn) = swept else {
+    #[inline(never)]
+    fn sweep<'a>(
+        &mut self,
+        env: &WorkerEnv<'a>,
+        runner: &mut Runner,
+        meter: &mut Meter,
+        max_runs: u32,
+    ) -> Picked<'a> {
+        let visits = runner.visit(env, meter, max_runs.min(self.sweep_left));
+        if visits > 0 {
+            self.sweep_left -= visits;
             return Picked::Progress;
+        }
+        let (swept, ends_pass) = env.queue.sweep();
+        self.sweep_left = match swept {
+            // Passes that skip every slot take no turns, and must not keep the queue waiting.
+            _ if ends_pass => 0,
+            Swept::Skipped => self.sweep_left,
+            _ => self.sweep_left.saturating_sub(1),
         };
-        self.priority_streak = 0;
-        Picked::Turn(turn)
-    }
-}
-
-impl Worker {
-    #[inline(always)]
-    pub(super) fn pick<'a>(&mut self, at: &Station<'a>, max_runs: u32) -> Picked<'a> {
-        let ready = at.seat.ready;
-        if self.turns.priority_streak < MAX_PRIORITY_STREAK
-            && let Some(turn) = ready.pop_priority()
-        {
-            self.turns.priority_streak += 1;
-            return Picked::Turn(turn);
+        match swept {
+            Swept::Claimed(runnable) => Picked::Turn(runnable),
+            _ => Picked::Progress,
         }
-        if self.balance.is_helping()
-            && let Some(turn) = self.help(at)
-        {
-            return Picked::Turn(turn);
-        }
-        let is_sweeping = at.seat.is_sweeping();
-        if (!is_sweeping || self.turns.is_queues(&at.seat))
-            && let Some(turn) = at.seat.pop().or_else(|| self.refill(at, is_sweeping))
-        {
-            self.turns.priority_streak = 0;
-            self.debt = self.debt.min(Debt::Wake);
-            return Picked::Turn(turn);
-        }
-        if is_sweeping {
-            return self.sweep(at, max_runs);
-        }
-        // No ordinary work is waiting for its share.
-        self.turns.priority_streak = 0;
-        ready.pop_priority().map_or(Picked::Nothing, Picked::Turn)
-    }
-
-    #[inline(never)]
-    fn sweep<'a>(&mut self, at: &Station<'a>, max_runs: u32) -> Picked<'a> {
-        match self.sweep_burst(at, max_runs.min(self.turns.sweep)) {
-            0 => self.turns.count_visit(at.seat.sweep()),
-            runs => {
-                self.turns.count_swept(runs);
-                Picked::Progress
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn refill<'a>(&mut self, at: &Station<'a>, is_sweeping: bool) -> Option<Turn<'a>> {
-        let clock = &at.seat.ready.clock;
-        if !is_sweeping && self.gathers_until.is_some_and(|end| clock.now() < end) {
-            return None;
-        }
-        let count = at.seat.refill();
-        let has_caught_up = (2..BATCH).contains(&count) && at.shared.can_spin();
-        self.gathers_until =
-            has_caught_up.then(|| clock.now() + GATHER_TIME.min(at.shared.config.spin));
-        if count == 0 {
-            return None;
-        }
-        self.debt = Debt::FenceAndWake;
-        at.seat.pop()
-    }
-
-    /// Visits processors straight from the sweep, for as long as nothing else needs a look: each
-    /// has missed the same broadcasts as the one before. Returns how many ran.
-    #[inline(always)]
-    fn sweep_burst(&mut self, at: &Station<'_>, limit: u32) -> u32 {
-        let (ready, (seen, epoch, events)) = (at.seat.ready, self.missed);
-        if limit == 0 || events.is_empty() {
-            return 0;
-        }
-        let Some(mut round) = at.seat.start_round(seen, epoch) else {
-            return 0;
-        };
-        self.pay_debt(at.shared);
-        let (mut runs, mut ends_batch) = (0, false);
-        while let Some(visit) = round.next() {
-            let is_idle = self.run_visit(at, visit, events);
-            ends_batch = self.extend_batch(at.shared);
-            self.balance.count_step(at.shared);
-            runs += 1;
-            let is_needed_elsewhere =
-                ends_batch || self.balance.is_helping() || ready.has_priority_work();
-            if runs == limit || !is_idle || is_needed_elsewhere {
-                break;
-            }
-        }
-        if round.end() {
-            self.debt = Debt::FenceAndWake;
-        }
-        if ends_batch {
-            self.end_batch(at.handle);
-        }
-        runs
-    }
-
-    /// Serves the shard of a worker that is blocked or overloaded.
-    #[cold]
-    fn help<'a>(&mut self, at: &Station<'a>) -> Option<Turn<'a>> {
-        let (ready, shard) = (at.seat.ready, self.balance.focus());
-        let is_sweeping = ready.is_sweeping(shard);
-        // A stretch at a time, through this worker's queue: two workers at one cursor slow each other.
-        self.turns.stolen = self.turns.stolen.saturating_sub(1);
-        if is_sweeping && self.turns.stolen == 0 {
-            self.turns.stolen = at.seat.steal_from_sweep(shard);
-            at.status.steals.add(self.turns.stolen as u64);
-            self.debt = Debt::FenceAndWake;
-        }
-        let turn = ready.pop(shard);
-        if turn.is_some() {
-            at.status.steals.add(1);
-            self.turns.priority_streak = 0;
-        } else if !is_sweeping {
-            self.balance.refocus();
-        }
-        turn
     }
 }

@@ -1,190 +1,229 @@
 //! One run: take the events, call the processor, and pass its turn on.
 
-use super::{Debt, Station, Worker};
-use crate::scheduler::ready::{Note, Post, Snapshot, Turn, Visit};
+use super::meter::Meter;
+use super::{WorkerEnv, WorkerStates};
+use crate::scheduler::broadcast::Visit;
 use crate::scheduler::report::{Payload, contain};
-use crate::scheduler::shared::Shared;
-use crate::scheduler::{Context, Events};
+use crate::scheduler::table::{Note, Post, Runnable, Running, Snapshot};
+use crate::scheduler::{Context, Events, request};
 
-impl Worker {
+/// The flags that were broadcast after one epoch and up to another.
+#[derive(Clone, Copy, Default)]
+struct Missed {
+    from: u64,
+    to: u64,
+    events: Events,
+}
+
+pub(super) struct Runner {
+    pub(super) states: WorkerStates,
+    /// The last answer, which is usually the next one too.
+    missed: Missed,
+}
+
+impl Runner {
+    pub(super) fn new(states: WorkerStates) -> Self {
+        let missed = Missed::default();
+        Self { states, missed }
+    }
+
     #[inline(always)]
-    pub(super) fn run(&mut self, at: &Station<'_>, turn: Turn<'_>) {
-        let Some(turn) = at.seat.unless_visited(turn) else {
-            self.debt = Debt::FenceAndWake;
+    pub(super) fn run<'a>(&mut self, env: &WorkerEnv<'a>, runnable: Runnable<'a>) {
+        let Some(running) = env.queue.begin(runnable) else {
             return;
         };
-        let note = turn.slot().note();
-        turn.slot().set_note(Note::None);
+        let note = running.slot().note();
+        running.slot().set_note(Note::None);
         match note {
             #[cfg(feature = "metrics")]
-            Note::Stamp(stamp) => self.run_timed(at, turn, stamp),
-            _ => self.run_untimed(at, turn),
+            Note::Stamp(stamp) => self.run_timed(env, running, stamp),
+            _ => self.run_untimed(env, running),
         }
+        self.states.count_run(env.shared);
     }
 
     #[cfg(feature = "metrics")]
     #[cold]
     #[inline(never)]
-    fn run_timed(&mut self, at: &Station<'_>, turn: Turn<'_>, stamp: u32) {
-        let clock = &at.shared.ready.clock;
+    fn run_timed(&mut self, env: &WorkerEnv<'_>, running: Running<'_>, stamp: u32) {
+        let clock = &env.queue.ready.clock;
         let start = clock.now();
-        self.run_untimed(at, turn);
-        let queue_wait = crate::scheduler::ready::Ready::waited(stamp, start);
-        at.status
-            .samples
-            .record(queue_wait, clock.now().saturating_sub(start));
+        self.run_untimed(env, running);
+        let queue_wait = crate::scheduler::clock::waited(stamp, start);
+        let (run_time, runs) = (clock.now().saturating_sub(start), env.status.runs.get());
+        let interval = env.queue.shard.sampler.longest_gap();
+        (env.status.samples).record(queue_wait, run_time, runs, interval);
     }
 
     #[inline(always)]
-    fn run_untimed(&mut self, at: &Station<'_>, mut turn: Turn<'_>) {
-        let shared = at.shared;
+    fn run_untimed(&mut self, env: &WorkerEnv<'_>, mut running: Running<'_>) {
+        let slot = running.slot();
         // Taken before the run, so that a post during the run causes another.
-        let taken = turn.take();
-        let mut events = taken.events() | turn.carry(Events::empty());
+        let (taken, carried) = running.take();
+        let mut events = taken.events() | carried;
         // Read after the take, so that a stop brings the flags of every broadcast before it.
-        let epoch = shared.ready.broadcasts.epoch();
-        if epoch != turn.slot().seen_epoch() {
-            events |= self.missed_broadcasts(shared, &mut turn, epoch);
+        let epoch = env.queue.ready.epochs.current();
+        if epoch != slot.seen_epoch() {
+            events |= self.missed_broadcasts(env, &mut running, epoch);
         }
         if !taken.is_plain() || events.is_empty() {
-            return self.run_special(at, turn, taken, events);
+            return self.run_special(env, running, taken, events);
         }
-        let mut cx = Context::new(at, &mut self.states, turn.slot(), turn.index(), taken);
-        at.status.begin_run(turn.index(), taken.generation());
-        match contain(|| turn.run(&at.shared.ready.kinds, events, &mut cx)) {
+        let mut cx = Context::new(env, &mut self.states, slot, taken);
+        env.status.begin_run(slot.index(), taken.generation());
+        match contain(|| running.access.run(events, &mut cx)) {
             Ok(unfinished) => {
-                at.status.end_run();
-                self.pass_on(at, turn, taken, unfinished);
+                env.status.end_run();
+                pass_on(env, running, taken, unfinished);
             }
-            Err(panic) => retire(at, turn, taken, Some(panic)),
+            Err(panic) => retire(env, running, Some(panic)),
         }
-    }
-
-    /// A run without a turn. Says whether it left the processor idle.
-    #[inline(always)]
-    pub(super) fn run_visit(
-        &mut self,
-        at: &Station<'_>,
-        mut visit: Visit<'_, '_, '_>,
-        events: Events,
-    ) -> bool {
-        let (index, generation) = (visit.index, visit.state.generation());
-        let mut cx = Context::new(at, &mut self.states, visit.slot, index, visit.state);
-        at.status.begin_run(index, generation);
-        let outcome = contain(|| visit.run(&at.shared.ready.kinds, events, &mut cx));
-        let is_idle = matches!(outcome, Ok(unfinished) if unfinished.is_empty());
-        match outcome {
-            Ok(unfinished) => {
-                at.status.end_run();
-                if !is_idle {
-                    self.debt = Debt::FenceAndWake;
-                    visit.leave(Post::events(unfinished));
-                }
-            }
-            Err(panic) => self.poison(at, &visit, panic),
-        }
-        visit.end();
-        is_idle
-    }
-
-    /// Stops a processor that panicked in a visit. The turn that retires it counts as the run.
-    #[cold]
-    fn poison(&mut self, at: &Station<'_>, visit: &Visit<'_, '_, '_>, panic: Payload) {
-        visit.leave(Post::POISON);
-        self.debt = Debt::FenceAndWake;
-        self.pay_debt(at.shared);
-        let id = at.shared.ready.id(visit.index, visit.state.generation());
-        at.shared.report_panic(id, panic);
-        at.status.leave_run();
     }
 
     /// A turn with requests, a stop, priority, or nothing to do.
-    #[cold]
     #[inline(never)]
     fn run_special(
         &mut self,
-        at: &Station<'_>,
-        mut turn: Turn<'_>,
+        env: &WorkerEnv<'_>,
+        mut running: Running<'_>,
         taken: Snapshot,
         events: Events,
     ) {
-        if taken.is_poisoned() {
-            at.status.begin_run(turn.index(), taken.generation());
-            return retire(at, turn, taken, None);
-        }
         if events.is_empty() && !taken.may_have_requests() {
-            return self.pass_on(at, turn, taken, events);
+            return pass_on(env, running, taken, events);
         }
-        let mut cx = Context::new(at, &mut self.states, turn.slot(), turn.index(), taken);
-        at.status.begin_run(turn.index(), taken.generation());
+        let slot = running.slot();
+        env.status.begin_run(slot.index(), taken.generation());
+        if taken.is_poisoned() {
+            return retire(env, running, None);
+        }
+        let mut cx = Context::new(env, &mut self.states, slot, taken);
         let outcome = contain(|| {
             if taken.may_have_requests() {
-                at.shared
-                    .serve_requests(&mut turn, &mut cx, taken.is_stopped());
+                request::serve(env, &mut running.access, &mut cx, taken.is_stopped());
             }
-            if events.is_empty() {
-                events
-            } else {
-                turn.run(&at.shared.ready.kinds, events, &mut cx)
+            match events.is_empty() {
+                true => events,
+                false => running.access.run(events, &mut cx),
             }
         });
-        at.status.priority_runs.add(u64::from(taken.is_priority()));
+        env.status.priority_runs.add(u64::from(taken.is_priority()));
         match outcome {
             Ok(unfinished) if !taken.is_stopped() => {
-                at.status.end_run();
-                self.pass_on(at, turn, taken, unfinished);
+                env.status.end_run();
+                pass_on(env, running, taken, unfinished);
             }
-            outcome => retire(at, turn, taken, outcome.err()),
+            outcome => retire(env, running, outcome.err()),
         }
     }
 
     #[inline]
-    fn missed_broadcasts(&mut self, shared: &Shared, turn: &mut Turn<'_>, epoch: u64) -> Events {
-        let seen = turn.slot().seen_epoch();
-        if (self.missed.0, self.missed.1) != (seen, epoch) {
-            let (epoch, events) = shared.ready.broadcasts.since(seen);
-            self.missed = (seen, epoch, events);
+    fn missed_broadcasts(
+        &mut self,
+        env: &WorkerEnv<'_>,
+        running: &mut Running<'_>,
+        epoch: u64,
+    ) -> Events {
+        let from = running.slot().seen_epoch();
+        if (self.missed.from, self.missed.to) != (from, epoch) {
+            let (to, events) = env.queue.ready.epochs.since(from);
+            self.missed = Missed { from, to, events };
         }
-        turn.slot().set_seen_epoch(self.missed.1);
-        self.missed.2
+        running.access.set_seen_epoch(self.missed.to);
+        self.missed.events
     }
 
-    /// Sends the processor to the back of the queue if it has more to do, and else lets it go idle.
+    /// Visits up to `limit` processors straight from the sweep, for as long as nothing else needs
+    /// attention and each has missed the same broadcasts as the one before. Returns how many ran.
     #[inline(always)]
-    fn pass_on(
-        &mut self,
-        at: &Station<'_>,
-        mut turn: Turn<'_>,
-        taken: Snapshot,
-        unfinished: Events,
-    ) {
-        if unfinished.is_empty() {
-            let Some(kept) = turn.finish(taken) else {
-                return;
-            };
-            turn = kept;
-        } else {
-            if unfinished.contains(Events::STOPPED) {
-                turn.close();
-            }
-            turn.carry(unfinished);
+    pub(super) fn visit(&mut self, env: &WorkerEnv<'_>, meter: &mut Meter, limit: u32) -> u32 {
+        let (ready, Missed { from, to, events }) = (env.queue.ready, self.missed);
+        let mut runs = 0;
+        if limit == 0 || events.is_empty() {
+            return runs;
         }
-        at.seat.push(turn, taken.is_priority());
-        // Put off until the next pick, which is often this same processor and leaves nothing to share.
-        self.debt = Debt::FenceAndWake;
+        let sampler = &env.queue.shard.sampler;
+        let declines = |index| sampler.picks_swept(to, index) || ready.groups.is_used();
+        env.queue.round((from, to), |round| {
+            while let Some(visit) = round.next(declines) {
+                let is_idle = self.run_visit(env, visit, events);
+                self.states.count_run(env.shared);
+                runs += 1;
+                let is_needed_elsewhere = meter.count_step(env)
+                    || self.states.is_batch_full()
+                    || ready.priority.has_entries();
+                if runs == limit || !is_idle || is_needed_elsewhere {
+                    break;
+                }
+            }
+        });
+        runs
+    }
+
+    /// A run without a turn. Says whether it left the processor idle.
+    #[inline(always)]
+    fn run_visit(&mut self, env: &WorkerEnv<'_>, mut visit: Visit<'_>, events: Events) -> bool {
+        let mut cx = Context::new(env, &mut self.states, visit.slot(), visit.state);
+        (env.status).begin_run(visit.slot().index(), visit.state.generation());
+        let outcome = contain(|| visit.run(events, &mut cx));
+        let is_idle = matches!(outcome, Ok(unfinished) if unfinished.is_empty());
+        match outcome {
+            Ok(unfinished) => {
+                env.status.end_run();
+                if !is_idle {
+                    leave(env, &visit, Post::events(unfinished));
+                }
+            }
+            Err(panic) => poison(env, &visit, panic),
+        }
+        visit.end();
+        is_idle
     }
 }
 
+fn leave(env: &WorkerEnv<'_>, visit: &Visit<'_>, post: Post) {
+    if let Some(runnable) = visit.leave(post) {
+        env.queue.push(runnable);
+    }
+}
+
+/// Stops a processor that panicked in a visit. The turn that retires it counts as the run.
 #[cold]
-fn retire(at: &Station<'_>, mut turn: Turn<'_>, taken: Snapshot, panic: Option<Payload>) {
-    let shared = at.shared;
-    let id = shared.ready.id(turn.index(), taken.generation());
+fn poison(env: &WorkerEnv<'_>, visit: &Visit<'_>, panic: Payload) {
+    let id = env.queue.ready.table.occupant(visit.slot());
+    leave(env, visit, Post::POISON);
+    env.queue.pay_debt();
+    env.shared.report_panic(id, panic);
+    env.status.leave_run();
+}
+
+/// Sends the processor to the back of the queue if it has more to do, and else lets it go idle.
+#[inline(always)]
+fn pass_on(env: &WorkerEnv<'_>, mut running: Running<'_>, taken: Snapshot, unfinished: Events) {
+    if unfinished.contains(Events::STOPPED) {
+        running.close();
+    }
+    let mut runnable = running.end();
+    if unfinished.is_empty() {
+        let Some(kept) = runnable.finish(taken) else {
+            return;
+        };
+        runnable = kept;
+    } else {
+        runnable.carry(unfinished);
+    }
+    env.queue.push(runnable);
+}
+
+#[cold]
+fn retire(env: &WorkerEnv<'_>, mut running: Running<'_>, panic: Option<Payload>) {
     if let Some(payload) = panic {
         // Closed first, so that whoever hears of the panic finds the processor gone.
-        turn.close();
-        shared.report_panic(id, payload);
+        running.close();
+        let id = env.queue.ready.table.occupant(running.slot());
+        env.shared.report_panic(id, payload);
     }
-    shared.retire(turn, id);
+    env.shared.retire(running);
     // The run lasts until here, so that a stuck `Drop` is reported as a stall.
-    at.status.end_run();
+    env.status.end_run();
 }

@@ -1,0 +1,49 @@
+//! What other threads can see of a worker. Only the worker writes it, and no protocol depends on it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::scheduler::ProcessorId;
+use crate::scheduler::count::Count;
+use crate::scheduler::table::Table;
+
+#[derive(Default)]
+pub(crate) struct Status {
+    /// The generation and index of the running processor. Zero, which is no generation, for none.
+    running: AtomicU64,
+    pub(crate) runs: Count,
+    pub(crate) priority_runs: Count,
+    pub(crate) steals: Count,
+    pub(crate) sleeps: Count,
+    pub(crate) batches: Count,
+    pub(crate) requests: Count,
+    /// The time spent neither searching nor asleep.
+    pub(crate) busy: Count,
+    #[cfg(feature = "metrics")]
+    pub(crate) samples: super::metrics::Samples,
+}
+
+impl Status {
+    #[inline]
+    pub(crate) fn begin_run(&self, index: u32, generation: u32) {
+        self.running.store(
+            u64::from(generation) << 32 | u64::from(index),
+            Ordering::Relaxed,
+        );
+    }
+
+    #[inline]
+    pub(crate) fn leave_run(&self) {
+        self.running.store(0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn end_run(&self) {
+        self.leave_run();
+        self.runs.add(1);
+    }
+
+    pub(crate) fn running(&self, table: &Table) -> Option<ProcessorId> {
+        let running = self.running.load(Ordering::Relaxed);
+        (running != 0).then(|| table.id(running as u32, (running >> 32) as u32))
+    }
+}

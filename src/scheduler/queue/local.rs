@@ -1,0 +1,482 @@
+//! A worker's own end of the ready queue: taking turns, putting them back, sorting and stealing.
+//!
+//! Other workers must hear of what this one leaves waiting, but a fence for each push would be
+//! dear. So each push notes a *debt*, and [`LocalQueue::begin`], the only way to a processor,
+//! pays it. By then the push has often been popped again, and there is nothing to tell.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::iter::{from_fn, once};
+
+use super::batch::{BATCH, Batch};
+use super::ring::{Back, RingKey};
+use super::shard::Shard;
+use super::sleep::WakeDebt;
+use super::{ReadyQueue, current};
+use crate::scheduler::broadcast::{Entry, Round, Swept, VisitorKey, Visits};
+use crate::scheduler::group::{FairQueue, GroupNumber};
+use crate::scheduler::raw::prefetch;
+use crate::scheduler::table::{END, Note, Runnable, Running, Ticket};
+use crate::scheduler::{Error, Events, ProcessorId};
+use crate::sync::{Ordering, fence, sized};
+
+/// How many places ahead a worker prefetches slots, and then what those point to.
+const SLOT_LOOKAHEAD: u64 = 24;
+const PROCESSOR_LOOKAHEAD: u64 = 10;
+/// Models leave the hints out: their loads only multiply the interleavings.
+const PREFETCHES: bool = !cfg!(turnwheel_loom);
+/// The most slots that one step of a sweep takes in.
+const SWEEP_WIDTH: u32 = sized(64, 2);
+const SHUFFLE_WINDOW: usize = 16;
+
+bitflags::bitflags! {
+    /// What a worker must do, before any user code, for work that it has left waiting.
+    #[derive(Clone, Copy)]
+    struct Debt: u8 {
+        /// Wake a sleeper, if this shard still has work.
+        const WAKE = 1;
+        /// Fence first.
+        const FENCE = 1 << 1;
+        /// Fence first, unless it has popped from the served lane, which does as well.
+        const POP_OR_FENCE = 1 << 2;
+        /// It has stopped searching, so other shards' work counts too.
+        const RELAY = 1 << 3;
+    }
+}
+
+/// The right to own one shard, and what its worker remembers of it.
+pub(crate) struct ShardOwner {
+    pub(crate) index: usize,
+    key: RingKey,
+    visitor: RefCell<VisitorKey>,
+    debt: Cell<Debt>,
+    /// The group whose lane `pop` takes from. It is listed, but not in `fair`'s order.
+    served: Cell<Option<GroupNumber>>,
+    fair: RefCell<FairQueue>,
+    /// A group has been listed since the served one was chosen.
+    has_newcomer: Cell<bool>,
+    batch: RefCell<Batch>,
+}
+
+impl ShardOwner {
+    pub(super) fn new(index: usize, key: RingKey, visitor: VisitorKey) -> Self {
+        Self {
+            index,
+            key,
+            visitor: RefCell::new(visitor),
+            debt: Cell::new(Debt::empty()),
+            served: Cell::new(Some(GroupNumber::DEFAULT)),
+            fair: RefCell::new(FairQueue::serving(GroupNumber::DEFAULT)),
+            has_newcomer: Cell::new(false),
+            batch: RefCell::default(),
+        }
+    }
+}
+
+/// Runs reach it too, so it works through shared references. No user code runs while it has a
+/// cell borrowed, but for `visitor`, which runs cannot reach.
+pub(crate) struct LocalQueue<'a> {
+    pub(crate) ready: &'a ReadyQueue,
+    pub(crate) index: usize,
+    pub(crate) shard: &'a Shard,
+    owner: &'a ShardOwner,
+    has_peers: bool,
+}
+
+impl<'a> LocalQueue<'a> {
+    /// `owner` came from `ready`: with any other, the first push panics.
+    pub(crate) fn new(ready: &'a ReadyQueue, owner: &'a ShardOwner) -> Self {
+        let shard = &ready.shards[owner.index];
+        Self {
+            ready,
+            index: owner.index,
+            shard,
+            owner,
+            has_peers: ready.shards.len() > 1,
+        }
+    }
+
+    /// Calls `body` with this as the thread's queue, which sends and requests then use.
+    pub(crate) fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
+        current::enter(self, body)
+    }
+
+    #[inline(always)]
+    fn owe(&self, debt: Debt) {
+        self.owner.debt.set(self.owner.debt.get() | debt);
+    }
+
+    /// Wakes a sleeper for the work that this worker leaves waiting. Comes before any user code.
+    #[inline(always)]
+    pub(crate) fn pay_debt(&self) {
+        let debt = self.owner.debt.get();
+        if debt.is_empty() || !self.has_peers {
+            return;
+        }
+        self.owner.debt.set(Debt::empty());
+        if debt.intersects(Debt::FENCE | Debt::POP_OR_FENCE) {
+            fence(Ordering::SeqCst);
+        }
+        if self.ready.sleep.needs_waking() {
+            self.wake_for_waiting_work(debt.contains(Debt::RELAY));
+        }
+    }
+
+    #[inline(never)]
+    fn wake_for_waiting_work(&self, in_any_shard: bool) {
+        let worker = match in_any_shard {
+            true => self.ready.find_work(),
+            false => self.ready.has_own_work(self.index).then_some(self.index),
+        };
+        if let Some(preferred) = worker {
+            self.ready.sleep.pay(WakeDebt { preferred });
+        }
+    }
+
+    pub(crate) fn end_search(&self) {
+        self.ready.sleep.end_search();
+        self.owe(Debt::WAKE | Debt::RELAY);
+    }
+
+    /// Gains the right to run a processor. `None` if it is being visited, and has been queued again.
+    #[inline(always)]
+    pub(crate) fn begin(&self, runnable: Runnable<'a>) -> Option<Running<'a>> {
+        self.pay_debt();
+        let ready = self.ready;
+        let visits = |shard: usize| &*ready.shards[shard].visits;
+        match Visits::enter(runnable, &ready.table, &ready.epochs, visits) {
+            Entry::Granted(running) => return Some(running),
+            Entry::Deferred(kept) => kept.into_iter().for_each(|kept| self.push_any(kept)),
+        }
+        None
+    }
+
+    /// Calls `visit` with a round of visits between two epochs, if one can start.
+    #[inline(always)]
+    pub(crate) fn round(&self, epochs: (u64, u64), visit: impl FnOnce(&mut Round<'_>)) {
+        let (ready, shard) = (self.ready, self.shard);
+        let key = &mut self.owner.visitor.borrow_mut();
+        let round =
+            (shard.visits).start_round(key, &shard.sweep, &ready.table, &ready.epochs, epochs);
+        let Some(mut round) = round else { return };
+        self.pay_debt();
+        visit(&mut round);
+        round.end().into_iter().for_each(|left| self.push_any(left));
+    }
+
+    /// The oldest entry of the served lane.
+    #[inline(always)]
+    pub(crate) fn pop(&self) -> Option<Runnable<'a>> {
+        let table = &self.ready.table;
+        let (ticket, behind) = self.shard.lane(self.served()?)?.ring.pop()?;
+        (self.owner.debt).set(self.owner.debt.get() - Debt::POP_OR_FENCE);
+        let ahead = |places| table.slot(behind.peek(places)?);
+        if PREFETCHES && let Some(slot) = ahead(PROCESSOR_LOOKAHEAD) {
+            slot.prefetch_processor(&table.vtables);
+            // A processor tends to wake the same peer each time.
+            if let Note::Woke(peer) = slot.note()
+                && let Some(peer) = table.slot(peer)
+            {
+                prefetch(&*peer);
+            }
+            if let Some(slot) = ahead(SLOT_LOOKAHEAD) {
+                prefetch(&*slot);
+            }
+        }
+        Some(table.redeem(ticket))
+    }
+
+    pub(crate) fn pop_priority(&self) -> Option<Runnable<'a>> {
+        Some(self.ready.table.redeem(self.ready.priority.inbox.pop()?))
+    }
+
+    /// The oldest entry of another shard's lane.
+    pub(crate) fn pop_lane_of(&self, shard: usize, group: GroupNumber) -> Option<Runnable<'a>> {
+        let (ticket, _) = self.ready.shards[shard].lane(group)?.ring.pop()?;
+        Some(self.ready.table.redeem(ticket))
+    }
+
+    /// The oldest entry of another shard, in a pool without groups.
+    pub(crate) fn pop_from(&self, shard: usize) -> Option<Runnable<'a>> {
+        self.pop_lane_of(shard, GroupNumber::DEFAULT).or_else(|| {
+            let ticket = self.ready.shards[shard].inbox.pop()?;
+            Some(self.ready.table.redeem(ticket))
+        })
+    }
+
+    /// Puts a turn at the back of this worker's queue, or of the priority lane.
+    #[inline(always)]
+    pub(crate) fn push(&self, runnable: Runnable<'_>) {
+        match runnable.slot().snapshot().is_priority() {
+            true => self.push_priority(runnable),
+            false => self.push_ordinary(runnable),
+        }
+    }
+
+    #[inline(always)]
+    fn push_ordinary(&self, runnable: Runnable<'_>) {
+        if self.has_unsorted() {
+            self.sort_inbox();
+        }
+        let group = self.ready.groups.of(runnable.slot().index());
+        let lane = self.open_lane(group);
+        if self.shard.sampler.picks(lane.pushes()) {
+            self.ready.stamp(self.shard, runnable.slot());
+        }
+        lane.extend(once(runnable.into_ticket()));
+    }
+
+    /// As `push`, for a turn that was on its way to a run: it keeps its stamp.
+    #[inline(never)]
+    pub(crate) fn push_any(&self, runnable: Runnable<'_>) {
+        if runnable.slot().snapshot().is_priority() {
+            self.push_priority(runnable);
+        } else {
+            self.place(runnable.into_ticket());
+        }
+    }
+
+    #[inline(never)]
+    fn push_priority(&self, runnable: Runnable<'_>) {
+        let WakeDebt { .. } = self.ready.push(runnable, true);
+        self.owe(Debt::WAKE);
+    }
+
+    /// As `push`, from inside a run, which may go on to block.
+    #[inline]
+    pub(super) fn push_from_run(&self, runnable: Runnable<'_>) {
+        self.push_ordinary(runnable);
+        self.pay_debt();
+    }
+
+    #[inline]
+    pub(crate) fn schedule(&self, id: ProcessorId, events: Events) -> Result<(), Error> {
+        // An idle processor that this misses has priority or is being stopped, and goes the usual way.
+        match self.ready.claim_idle(id, events) {
+            Some(runnable) => self.push_from_run(runnable),
+            None => {
+                return (self.ready).schedule_any(id.index, id.generation, id.scheduler, events);
+            }
+        }
+        Ok(())
+    }
+
+    /// A group's lane, which the caller is about to append to.
+    #[inline(always)]
+    fn open_lane(&self, group: GroupNumber) -> Back<'a> {
+        if self.owner.served.get() == Some(group) {
+            self.owe(Debt::WAKE | Debt::POP_OR_FENCE);
+            self.back(group)
+        } else {
+            self.open_other_lane(group)
+        }
+    }
+
+    #[inline(never)]
+    fn open_other_lane(&self, group: GroupNumber) -> Back<'a> {
+        self.list(group, true);
+        self.owe(Debt::WAKE | Debt::FENCE);
+        self.back(group)
+    }
+
+    #[inline(always)]
+    fn back(&self, group: GroupNumber) -> Back<'a> {
+        let key = &self.owner.key;
+        self.shard.own_lane(key, group).ring.back(key)
+    }
+
+    #[inline(always)]
+    fn place(&self, ticket: Ticket) {
+        let group = self.ready.groups.of(ticket.index());
+        self.open_lane(group).extend(once(ticket));
+    }
+
+    /// Moves a batch from wherever `take` gets it to this worker's lanes, and returns its size.
+    fn take_in(&self, take: impl FnOnce(&mut Batch)) -> usize {
+        let batch = &mut *self.owner.batch.borrow_mut();
+        take(batch);
+        let count = batch.len();
+        if PREFETCHES {
+            let first = batch.indices().iter().take(SLOT_LOOKAHEAD as usize);
+            let slots = first.filter_map(|&index| self.ready.table.slot(index));
+            slots.for_each(|slot| prefetch(&*slot));
+        }
+        if self.ready.groups.is_used() {
+            batch.for_each(|ticket| self.place(ticket));
+        } else if count > 0 {
+            self.open_lane(GroupNumber::DEFAULT).extend(batch);
+        }
+        count
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_unsorted(&self) -> bool {
+        !self.shard.inbox.is_empty()
+    }
+
+    /// Moves one batch from a shard's inbox to this worker's lanes, and returns its size.
+    #[inline(never)]
+    pub(crate) fn refill_from(&self, shard: usize) -> usize {
+        self.take_in(|batch| self.ready.shards[shard].inbox.pop_into(batch, BATCH))
+    }
+
+    /// Moves all that is in a shard's inbox, and returns how much. Producers are slower than
+    /// this, and have only so many processors to post to.
+    #[inline(never)]
+    pub(crate) fn sort_inbox_of(&self, shard: usize) -> usize {
+        let mut sorted = 0;
+        loop {
+            let count = self.refill_from(shard);
+            sorted += count;
+            // A short batch may have ended at a seal.
+            if count < BATCH && (count == 0 || self.ready.shards[shard].inbox.is_empty()) {
+                return sorted;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn sort_inbox(&self) -> usize {
+        self.sort_inbox_of(self.index)
+    }
+
+    /// Moves some of `victim`'s work here, where others can take it in turn. Returns how many
+    /// processors moved, or `None` if there was no work. Background lanes come last, if at all.
+    pub(crate) fn steal(&self, victim: usize, takes_background: bool) -> Option<usize> {
+        let (shard, groups) = (&self.ready.shards[victim], &self.ready.groups);
+        let mut moved = 0;
+        if shard.has_entries(groups) {
+            let lanes = || shard.waiting_lanes(groups, 0);
+            let unsorted = shard.inbox.len();
+            let lane = lanes()
+                .find(|(group, _)| !group.is_background())
+                .or_else(|| lanes().next().filter(|_| takes_background && unsorted == 0));
+            moved = self.take_in(|batch| match lane {
+                Some((_, lane)) => {
+                    (lane.ring).pop_into(batch, (lane.ring.len() + unsorted).div_ceil(2))
+                }
+                None => shard.inbox.pop_into(batch, unsorted.div_ceil(2)),
+            });
+        }
+        if moved == 0 && self.ready.is_sweeping(victim) {
+            return Some(self.sort_sweep_of(victim).0);
+        }
+        (moved > 0).then_some(moved)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sweeping(&self) -> bool {
+        self.shard.sweep.is_pending(self.ready.epochs.current())
+    }
+
+    /// Claims the next slot of this shard's sweep. Also says whether that ended a pass.
+    pub(crate) fn sweep(&self) -> (Swept<'a>, bool) {
+        let ready = self.ready;
+        let stretch = self.shard.sweep.advance(&ready.epochs, &ready.table, 1);
+        let swept = stretch.slots().next();
+        let swept = swept.map(|slot| ready.claim_swept(self.shard, slot));
+        (swept.unwrap_or(Swept::Skipped), stretch.next == END)
+    }
+
+    /// Queues the next batch of a shard's sweep here. Returns how many processors that was, and
+    /// whether it ended a pass.
+    pub(crate) fn sort_sweep_of(&self, shard: usize) -> (usize, bool) {
+        let (ready, shard) = (self.ready, &self.ready.shards[shard]);
+        let mut moved = 0;
+        for _ in 0..BATCH / SWEEP_WIDTH as usize {
+            let stretch = (shard.sweep).advance(&ready.epochs, &ready.table, SWEEP_WIDTH);
+            for slot in stretch.slots() {
+                if let Swept::Claimed(runnable) = ready.claim_swept(shard, slot) {
+                    self.push_any(runnable);
+                    moved += 1;
+                }
+            }
+            if stretch.next == END {
+                return (moved, true);
+            }
+        }
+        (moved, false)
+    }
+
+    /// The order of the listed groups.
+    pub(crate) fn fair(&self) -> RefMut<'a, FairQueue> {
+        self.owner.fair.borrow_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn served(&self) -> Option<GroupNumber> {
+        self.owner.served.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_newcomer(&self) -> bool {
+        self.owner.has_newcomer.get()
+    }
+
+    /// How many of a group's processors are sorted here.
+    pub(crate) fn depth_of(&self, group: GroupNumber) -> usize {
+        self.shard.lane(group).map_or(0, |lane| lane.ring.len())
+    }
+
+    /// Gives a place in this worker's order to a group that has been waiting in another shard.
+    pub(crate) fn list_waiting(&self, group: GroupNumber) {
+        self.list(group, false);
+    }
+
+    fn list(&self, group: GroupNumber, was_idle: bool) {
+        if self.fair().list(&self.ready.groups, group, was_idle) {
+            self.shard.set_listed(&self.owner.key, group, true);
+            self.owner.has_newcomer.set(true);
+        }
+    }
+
+    /// Serves the first listed group of a class, if there is one. None may be served now.
+    pub(crate) fn serve_next(&self, is_background: bool) -> Option<GroupNumber> {
+        let group = self.fair().take_first(&self.ready.groups, is_background)?;
+        self.owner.served.set(Some(group));
+        self.owner.has_newcomer.set(false);
+        Some(group)
+    }
+
+    /// Stops serving a group. It stays listed if it has entries here, or if `keeps` says so.
+    pub(crate) fn end_service(&self, keeps: impl FnOnce(GroupNumber) -> bool) {
+        let Some(group) = self.owner.served.take() else {
+            return;
+        };
+        if self.owner.debt.get().contains(Debt::POP_OR_FENCE) {
+            self.owe(Debt::FENCE);
+        }
+        if self.depth_of(group) > 0 || keeps(group) {
+            self.fair().put_back(&self.ready.groups, group);
+        } else {
+            self.fair().unlist(group);
+            self.shard.set_listed(&self.owner.key, group, false);
+        }
+    }
+
+    /// Reorders each lane at random, but only among neighbours, so that the bound on overtaking
+    /// holds. Returns how many processors are queued. For step mode.
+    pub(crate) fn shuffle(&self, mut random: impl FnMut() -> u64) -> usize {
+        self.sort_inbox();
+        let mut queued = 0;
+        for (group, lane) in self.shard.waiting_lanes(&self.ready.groups, 0) {
+            let mut tickets: Vec<_> = from_fn(|| Some(lane.ring.pop()?.0)).collect();
+            for neighbours in tickets.chunks_mut(SHUFFLE_WINDOW) {
+                for last in 1..neighbours.len() {
+                    neighbours.swap(last, (random() % (last as u64 + 1)) as usize);
+                }
+            }
+            queued += tickets.len();
+            self.open_lane(group).extend(tickets.into_iter());
+        }
+        queued
+    }
+
+    /// Whether work that is not background waits for this worker. For a background run to ask.
+    pub(crate) fn is_foreground_waiting(&self) -> bool {
+        if self.has_unsorted() {
+            self.sort_inbox();
+            self.pay_debt();
+        }
+        self.fair().has_listed(false) || self.ready.priority.has_entries() || self.is_sweeping()
+    }
+}

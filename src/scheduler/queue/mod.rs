@@ -1,0 +1,26 @@
+//! Who is ready, and who is told.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `ready` | The whole queue, and the producers' way in |
+//! | `local` | A worker's own end of it |
+//! | `shard`, `lane`, `priority` | Its parts |
+//! | `inbox`, `ring`, `batch` | The lock-free FIFOs, and what moves between them |
+//! | `sampler` | Which runs are timed |
+//! | `sleep` | Putting workers to sleep, and waking them |
+
+pub(crate) mod batch;
+mod current;
+pub(crate) mod inbox;
+mod lane;
+mod local;
+mod priority;
+mod ready;
+pub(crate) mod ring;
+mod sampler;
+mod shard;
+mod sleep;
+
+pub(crate) use self::batch::BATCH;
+pub(crate) use self::local::{LocalQueue, ShardOwner};
+pub(crate) use self::ready::ReadyQueue;

@@ -1,0 +1,131 @@
+//! One shard's timers and ticks.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicUsize;
+
+use super::alarm::Alarm;
+use super::entries::{Fired, OwnerHeads};
+use super::ticks::Ticks;
+use super::wheel::Wheel;
+use crate::scheduler::ProcessorId;
+use crate::scheduler::clock::Nanos;
+use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
+
+pub(super) struct Agenda {
+    pub(super) wheel: Wheel,
+    pub(super) ticks: Ticks,
+    /// This shard's part of the limit on timers, used or not.
+    pub(super) permits: usize,
+    /// Processors that have gone, and left too many timers to remove at once.
+    pub(super) departed: Vec<ProcessorId>,
+}
+
+pub(super) struct SharedAgenda {
+    agenda: Mutex<Agenda>,
+    /// No later than the time at which the agenda needs a look. Written under the lock. Relaxed:
+    /// the alarm carries it to the timer thread.
+    next_due: AtomicU64,
+    /// A copy for the metrics, which must not take the lock.
+    pending: AtomicUsize,
+}
+
+impl SharedAgenda {
+    pub(super) fn new(tick_period: Nanos) -> Self {
+        Self {
+            agenda: Mutex::new(Agenda {
+                wheel: Wheel::default(),
+                ticks: Ticks::new(tick_period),
+                permits: 0,
+                departed: Vec::new(),
+            }),
+            next_due: AtomicU64::new(Nanos::MAX),
+            pending: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn lock<'a>(&'a self, alarm: &'a Alarm) -> AgendaGuard<'a> {
+        AgendaGuard {
+            agenda: self.agenda.lock(),
+            shared: self,
+            alarm,
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_due(&self) -> Nanos {
+        self.next_due.load(Ordering::Relaxed)
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(super) fn pending(&self) -> usize {
+        self.pending.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) struct AgendaGuard<'a> {
+    agenda: MutexGuard<'a, Agenda>,
+    shared: &'a SharedAgenda,
+    alarm: &'a Alarm,
+}
+
+impl AgendaGuard<'_> {
+    /// Sees that the timer thread looks at this agenda by then. Most timers are due after the
+    /// next look, and so touch nothing that shards share.
+    #[inline]
+    pub(super) fn attend_by(&mut self, due: Nanos) {
+        if due < self.shared.next_due() {
+            self.shared.next_due.store(due, Ordering::Relaxed);
+            self.alarm.ring_by(due);
+        }
+    }
+
+    /// Looks at up to `limit` timers, and adds those that are due to `fired`. Returns the phases
+    /// of ticks that are due, and how many periods each is owed.
+    pub(super) fn expire(
+        &mut self,
+        owners: &OwnerHeads,
+        now: Nanos,
+        limit: usize,
+        fired: &mut Vec<Fired>,
+    ) -> Vec<(u32, u64)> {
+        let Agenda {
+            wheel,
+            ticks,
+            departed,
+            ..
+        } = &mut *self.agenda;
+        departed.pop_if(|&mut id| wheel.remove_owned(owners, id, limit));
+        wheel.expire(owners, now, limit, fired);
+        let phases = ticks.take_due(now);
+        let next_due = match departed.is_empty() {
+            true => wheel.next_due().min(ticks.next_due()),
+            false => 0,
+        };
+        self.shared.next_due.store(next_due, Ordering::Relaxed);
+        phases
+    }
+}
+
+impl Deref for AgendaGuard<'_> {
+    type Target = Agenda;
+
+    #[inline]
+    fn deref(&self) -> &Agenda {
+        &self.agenda
+    }
+}
+
+impl DerefMut for AgendaGuard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Agenda {
+        &mut self.agenda
+    }
+}
+
+impl Drop for AgendaGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.shared.pending).store(self.agenda.wheel.len(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,107 @@
+//! How a worker that has work of its own helps others, in a pool with groups.
+//!
+//! At each look it audits some of the other shards' lanes. A lane *calls* if its worker is stuck,
+//! if its wait is much longer than that of the same group here, or if its group is owed time and
+//! has no work here. The group then gets a place in this worker's order, and when its turn comes
+//! the worker takes from the front of that lane. So help never breaks the shares, and sends no
+//! processor from the front of one queue to the back of another.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::WorkerEnv;
+use super::neighbours::{Neighbours, Sighting};
+use crate::scheduler::clock::Nanos;
+use crate::scheduler::group::GroupNumber;
+
+/// How many lanes one look audits, and how many times more of a worker that is stuck.
+const LANES_PER_LOOK: usize = 32;
+const STUCK_FACTOR: usize = 8;
+const MAX_CALLS: usize = 4096;
+
+/// A group, and the shard of its lane.
+type Call = (GroupNumber, usize);
+
+#[derive(Default)]
+pub(super) struct Calls {
+    /// How many of its group's stretches each call has seen.
+    stretches: BTreeMap<Call, u32>,
+    /// For each shard, the lane at which its audit goes on.
+    next_lanes: BTreeMap<usize, usize>,
+}
+
+fn of(group: GroupNumber) -> RangeInclusive<Call> {
+    (group, 0)..=(group, usize::MAX)
+}
+
+impl Calls {
+    pub(super) fn has(&self, group: GroupNumber) -> bool {
+        self.stretches.range(of(group)).next().is_some()
+    }
+
+    pub(super) fn remove(&mut self, group: GroupNumber, shard: usize) {
+        self.stretches.remove(&(group, shard));
+    }
+
+    /// The shard to serve in this stretch of a group's. The worker's own lane gets every other one.
+    pub(super) fn answer(&mut self, group: GroupNumber, is_own_empty: bool) -> Option<usize> {
+        let calls = self.stretches.range_mut(of(group));
+        let (&(_, shard), stretches) = calls.min_by_key(|(_, stretches)| **stretches)?;
+        *stretches += 1;
+        (is_own_empty || *stretches % 2 == 1).then_some(shard)
+    }
+
+    pub(super) fn audit(
+        &mut self,
+        env: &WorkerEnv<'_>,
+        neighbours: &mut Neighbours,
+        now: Nanos,
+        long_wait: Nanos,
+    ) {
+        // A call stands until both lanes have had a stretch. If it is still right, it is made again.
+        self.stretches.retain(|_, stretches| *stretches < 2);
+        let lanes = (LANES_PER_LOOK / neighbours.per_look().max(1)).max(2);
+        neighbours.survey(env, |seen| {
+            if seen.runs == 0 {
+                take_unsorted(env, seen.shard);
+                self.audit_shard(env, seen, lanes * STUCK_FACTOR, now, long_wait);
+            } else {
+                self.audit_shard(env, seen, lanes, now, long_wait);
+            }
+        });
+    }
+
+    fn audit_shard(
+        &mut self,
+        env: &WorkerEnv<'_>,
+        Sighting { shard, runs, .. }: Sighting,
+        limit: usize,
+        now: Nanos,
+        long_wait: Nanos,
+    ) {
+        let (queue, groups) = (&env.queue, &env.queue.ready.groups);
+        let start = self.next_lanes.remove(&shard).unwrap_or(0);
+        let mut lanes = queue.ready.shards[shard].waiting_lanes(groups, start);
+        for (group, lane) in lanes.by_ref().take(limit) {
+            let own_wait = queue.shard.lane(group).map_or(0, |own| own.wait(now));
+            let is_calling = runs == 0
+                || lane.wait(now) > long_wait.max(own_wait.saturating_mul(2))
+                || queue.depth_of(group) == 0 && queue.fair().is_owed(groups, group);
+            if is_calling && self.stretches.len() < MAX_CALLS {
+                self.stretches.entry((group, shard)).or_default();
+                queue.list_waiting(group);
+            }
+        }
+        let next = lanes.next().map(|(group, _)| (shard, group.index()));
+        self.next_lanes.extend(next);
+    }
+}
+
+/// No one else will sort what comes for a worker that is stuck.
+fn take_unsorted(env: &WorkerEnv<'_>, shard: usize) {
+    let mut moved = env.queue.sort_inbox_of(shard);
+    if env.queue.ready.is_sweeping(shard) {
+        moved += env.queue.sort_sweep_of(shard).0;
+    }
+    env.status.steals.add(moved as u64);
+}
