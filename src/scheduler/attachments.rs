@@ -47,8 +47,12 @@ impl Attachments {
         let page = self.0.touch(index / ATTACHMENTS_PER_PAGE);
         let page = page.get_or_init(|| Box::new(std::array::from_fn(|_| Mutex::default())));
         let mut attachment = page[index % ATTACHMENTS_PER_PAGE].lock();
-        table.attach(id)?;
-        attachment.generation = id.generation;
+        if attachment.generation == id.generation {
+            table.check(id)?;
+        } else {
+            table.attach_and_publish(id)?;
+            attachment.generation = id.generation;
+        }
         Ok(attachment)
     }
 

@@ -226,6 +226,15 @@ impl Table {
     /// under the lock that the retirement will take: what is added under that lock is then found.
     #[inline]
     pub(crate) fn attach(&self, id: ProcessorId) -> Result<(), Error> {
+        let state = self.slot_of(id)?.snapshot();
+        match state.accepts(id.generation) && state.is_attached() {
+            true => Ok(()),
+            false => self.attach_and_publish(id),
+        }
+    }
+
+    /// As `attach`, for a lock that may be new: the retirement sees all that the caller has written.
+    pub(crate) fn attach_and_publish(&self, id: ProcessorId) -> Result<(), Error> {
         let accepts = self.slot_of(id)?.attach(id.generation);
         if accepts { Ok(()) } else { Err(self.refusal()) }
     }

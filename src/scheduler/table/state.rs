@@ -261,33 +261,32 @@ impl State {
     }
 
     /// Notes that there will be something to clear away. False if the occupant has stopped.
-    #[inline]
     pub(crate) fn attach(&self, generation: u32) -> bool {
-        self.set(generation, ATTACHED, true)
+        self.set(generation, |word| word | ATTACHED)
     }
 
     /// False if the occupant has stopped.
     pub(crate) fn set_priority(&self, generation: u32, priority: bool) -> bool {
-        self.set(generation, PRIORITY, priority)
+        let lane = if priority { PRIORITY } else { 0 };
+        self.set(generation, |word| word & !PRIORITY | lane)
     }
 
-    #[inline]
-    fn set(&self, generation: u32, bit: u64, on: bool) -> bool {
-        let accepts = |word| Snapshot(word).accepts(generation);
-        let change = |word| (accepts(word) && (word & bit != 0) != on).then_some(word ^ bit);
-        // Release pairs with whoever gains the turn: it carries the room made in the priority lane.
-        let (Ok(word) | Err(word)) =
-            self.0
-                .fetch_update(Ordering::Release, Ordering::Relaxed, change);
-        accepts(word)
+    fn set(&self, generation: u32, change: impl Fn(u64) -> u64) -> bool {
+        let change = |word| Snapshot(word).accepts(generation).then(|| change(word));
+        // Release pairs with `close`, and with whoever gains the turn: it carries a new attachment,
+        // and the room made in the priority lane. Acquire carries the reason for a refusal.
+        (self
+            .0
+            .fetch_update(Ordering::Release, Ordering::Acquire, change))
+        .is_ok()
     }
 
     /// Refuses all further posts, after which the word stays as it is. For the holder of the turn.
     pub(crate) fn close(&self) -> Snapshot {
-        let word = self.0.load(Ordering::Relaxed);
+        let word = self.0.load(Ordering::Acquire);
         if word & STOPPED != 0 {
             return Snapshot(word);
         }
-        Snapshot(self.0.fetch_or(STOPPED, Ordering::Relaxed) | STOPPED)
+        Snapshot(self.0.fetch_or(STOPPED, Ordering::Acquire) | STOPPED)
     }
 }
