@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::ensure;
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::client::{Connection, metric};
@@ -33,17 +34,17 @@ pub async fn measure_idle(options: IdleOptions) -> anyhow::Result<()> {
     println!("node  % of a core  resident MiB");
     for (build, program) in run.programs()? {
         let cluster = run.settled_cluster(&program, ranges).await?;
-        if feed {
-            follow_all_keys(cluster.http[0]).await?;
-        }
+        let reader = match feed {
+            true => Some(follow_all_keys(cluster.http[0]).await?),
+            false => None,
+        };
         sleep(WARM_UP).await;
         let mut before = Vec::new();
         for &address in &cluster.http {
             before.push((metric(address, CPU).await?, Instant::now()));
         }
         sleep(run.duration()).await;
-        let feeds = metric(cluster.http[0], "node_feeds").await?;
-        ensure!(feeds == f64::from(feed), "the feed has ended");
+        ensure!(reader.is_none_or(|it| !it.is_finished()), "the feed ended");
         for (id, (&address, (cpu, time))) in (1..).zip(cluster.http.iter().zip(before)) {
             let share = (metric(address, CPU).await? - cpu) / time.elapsed().as_secs_f64();
             let resident = metric(address, "process_resident_memory_bytes").await;
@@ -55,7 +56,7 @@ pub async fn measure_idle(options: IdleOptions) -> anyhow::Result<()> {
 }
 
 /// Returns once the feed's checkpoint has moved, and goes on reading until the node ends.
-async fn follow_all_keys(node: SocketAddr) -> anyhow::Result<()> {
+async fn follow_all_keys(node: SocketAddr) -> anyhow::Result<JoinHandle<()>> {
     let mut connection = Connection::open(node).await?;
     let mut feed = connection.stream("GET", "/feed", Bytes::new()).await?;
     let mut first = None;
@@ -65,6 +66,6 @@ async fn follow_all_keys(node: SocketAddr) -> anyhow::Result<()> {
             break;
         }
     }
-    tokio::spawn(async move { while let Some(Ok(_)) = feed.frame().await {} });
-    Ok(())
+    let read_on = async move { while let Some(Ok(_)) = feed.frame().await {} };
+    Ok(tokio::spawn(read_on))
 }

@@ -49,23 +49,36 @@ pub async fn measure_writes(options: WriteOptions) -> anyhow::Result<()> {
     );
     println!("ranges  writes/s  vs first  p50 ms  p99 ms  writes/fsync  refused");
     let mut first_rate = None;
+    // Two builds take turns of a second, so that a machine's moods hit both alike.
+    let turns = run.against.as_ref().map_or(1, |_| u32::from(run.seconds));
     for &ranges in &options.ranges {
+        let mut builds = Vec::new();
         for (build, program) in run.programs()? {
             let cluster = run.settled_cluster(&program, ranges).await?;
-            let writers = Writers::start(&cluster.http, clients, value_bytes, run.duration());
-            let counters_at = async |time: Instant| {
-                sleep_until(time.into()).await;
-                let applied = total(&cluster.http, "node_writes_applied_total").await?;
-                anyhow::Ok((applied, total(&cluster.http, "node_fsyncs_total").await?))
-            };
-            let before = counters_at(writers.window.start).await?;
-            let after = counters_at(writers.window.end).await?;
-            let per_fsync = (after.0 - before.0) / (after.1 - before.1);
-
-            let tally = writers.finish().await?;
-            let [p50, p99] = [50, 99].map(|percent| tally.milliseconds(percent));
+            builds.push((build, cluster, Tally::default()));
+        }
+        for turn in 0..turns {
+            for (_, cluster, tally) in &mut builds {
+                let start = Instant::now() + if turn == 0 { WARM_UP } else { WARM_UP / 10 };
+                let window = start..start + run.duration() / turns;
+                let writers = start_writers(&cluster.http, clients, value_bytes, &window);
+                let counters_at = async |time: Instant| {
+                    sleep_until(time.into()).await;
+                    let applied = total(&cluster.http, "node_writes_applied_total").await?;
+                    anyhow::Ok((applied, total(&cluster.http, "node_fsyncs_total").await?))
+                };
+                let before = counters_at(window.start).await?;
+                let after = counters_at(window.end).await?;
+                tally.applied += after.0 - before.0;
+                tally.fsyncs += after.1 - before.1;
+                tally.add(writers).await?;
+            }
+        }
+        for (build, _cluster, mut tally) in builds {
+            let (p50, p99) = (tally.milliseconds(50)?, tally.milliseconds(99)?);
             let rate = tally.latencies.len() as f64 / run.duration().as_secs_f64();
-            let (ratio, refused) = (rate / *first_rate.get_or_insert(rate), tally.refused);
+            let ratio = rate / *first_rate.get_or_insert(rate);
+            let (per_fsync, refused) = (tally.applied / tally.fsyncs, tally.refused);
             println!(
                 "{ranges:>6}{rate:>10.0}{ratio:>10.2}{p50:>8.1}{p99:>8.1}{per_fsync:>14.1}\
                  {refused:>9}{build}"
@@ -85,62 +98,62 @@ pub async fn measure_hand_over(options: HandOverOptions) -> anyhow::Result<()> {
     println!("p50 ms  longest ms  refused");
     for (build, program) in run.programs()? {
         let cluster = run.settled_cluster(&program, ranges).await?;
-        let writers = Writers::start(&cluster.http[1..], CLIENTS, 100, run.duration());
-        sleep_until((writers.window.start + run.duration() / 5).into()).await;
+        let start = Instant::now() + WARM_UP;
+        let window = start..start + run.duration();
+        let writers = start_writers(&cluster.http[1..], CLIENTS, 100, &window);
+        sleep_until((start + run.duration() / 5).into()).await;
         cluster.signal(0, Signal::TERM)?;
-        let tally = writers.finish().await?;
-        let [p50, longest] = [50, 100].map(|percent| tally.milliseconds(percent));
+        let mut tally = Tally::default();
+        tally.add(writers).await?;
+        let (p50, longest) = (tally.milliseconds(50)?, tally.milliseconds(100)?);
         println!("{p50:>6.1}{longest:>12.1}{:>9}{build}", tally.refused);
     }
     Ok(())
 }
 
-/// Clients that write to random keys, each waiting for its answer.
-struct Writers {
-    /// Only the writes that begin in it count.
-    window: Range<Instant>,
-    tasks: JoinSet<anyhow::Result<Tally>>,
-}
+type Writers = JoinSet<anyhow::Result<Tally>>;
 
-impl Writers {
-    fn start(nodes: &[SocketAddr], clients: u16, value_bytes: u32, duration: Duration) -> Self {
-        let value = Bytes::from(vec![b'v'; value_bytes as usize]);
-        let start = Instant::now() + WARM_UP;
-        let window = start..start + duration;
-        let addresses = nodes.iter().cycle().take(clients.into());
-        let tasks = addresses.map(|&it| write_during(it, value.clone(), window.clone()));
-        Self {
-            tasks: tasks.collect(),
-            window,
-        }
-    }
-
-    async fn finish(self) -> anyhow::Result<Tally> {
-        let mut sum = Tally::default();
-        for tally in self.tasks.join_all().await {
-            let tally = tally?;
-            sum.latencies.extend(tally.latencies);
-            sum.refused += tally.refused;
-        }
-        ensure!(!sum.latencies.is_empty(), "no write was acknowledged");
-        sum.latencies.sort_unstable();
-        Ok(sum)
-    }
+/// Clients that write to random keys until `window` ends, each waiting for its answer.
+fn start_writers(
+    nodes: &[SocketAddr],
+    clients: u16,
+    value_bytes: u32,
+    window: &Range<Instant>,
+) -> Writers {
+    let value = Bytes::from(vec![b'v'; value_bytes as usize]);
+    let addresses = nodes.iter().cycle().take(clients.into());
+    let writers = addresses.map(|&it| write_during(it, value.clone(), window.clone()));
+    writers.collect()
 }
 
 #[derive(Default)]
 struct Tally {
     latencies: Vec<Duration>,
     refused: u64,
+    /// The nodes' own counts.
+    applied: f64,
+    fsyncs: f64,
 }
 
 impl Tally {
-    /// A percentile of the latencies, which must be sorted.
-    fn milliseconds(&self, percent: usize) -> f64 {
-        self.latencies[(self.latencies.len() - 1) * percent / 100].as_secs_f64() * 1e3
+    async fn add(&mut self, writers: Writers) -> anyhow::Result<()> {
+        for tally in writers.join_all().await {
+            let tally = tally?;
+            self.latencies.extend(tally.latencies);
+            self.refused += tally.refused;
+        }
+        Ok(())
+    }
+
+    /// A percentile of the latencies.
+    fn milliseconds(&mut self, percent: usize) -> anyhow::Result<f64> {
+        ensure!(!self.latencies.is_empty(), "no write was acknowledged");
+        let rank = (self.latencies.len() - 1) * percent / 100;
+        Ok(self.latencies.select_nth_unstable(rank).1.as_secs_f64() * 1e3)
     }
 }
 
+/// Counts the writes that begin within `window`.
 async fn write_during(
     address: SocketAddr,
     value: Bytes,
