@@ -96,6 +96,8 @@ impl Store {
         if floor_is_due {
             changes.push((keys::CLOCK_FLOOR.to_vec(), Some(encode(&clock_floor))));
         }
+        // In order, each insertion finds the path of the one before it in the CPU's cache.
+        changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let raft = raft.into_iter();
         changes.extend(raft.map(|((range, index), value)| (raft_key(range, index), value)));
         if changes.is_empty() {
