@@ -15,6 +15,8 @@ use crate::replica::{Condition, Input, Outcome, Tag, Tags, Write};
 /// Two in each of three ranges.
 const KEYS: [u8; 6] = [0x10, 0x20, 0x70, 0x80, 0xd0, 0xe0];
 const PATIENCE_MS: u64 = 3000;
+/// For one key on one node. The checker's time doubles with each call that overlaps the others.
+const MAX_WAITING: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Request {
@@ -38,6 +40,7 @@ pub(super) enum Answer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Call {
+    node: usize,
     pub key: u8,
     pub request: Request,
     /// A call that begins at some time comes after every answer of that time.
@@ -70,8 +73,14 @@ impl Clients {
             18 => Request::Write(None, last_read),
             _ => return,
         };
+        // Mostly they wait for a paused node to wake, when it is likeliest to answer wrongly.
+        if world.machines[node].is_paused && world.random.u8(..8) > 0 {
+            return;
+        }
+        let waiting = self.waiting.iter().map(|it| &self.calls[it.0]);
+        let waiting = waiting.filter(|it| (it.node, it.key) == (node, key));
         // Lulls let the ranges go to sleep.
-        if world.now % 8000 < 7000 {
+        if world.now % 8000 < 7000 && waiting.count() < MAX_WAITING {
             self.begin(world, node, key, request);
         }
     }
@@ -102,6 +111,7 @@ impl Clients {
         if mailbox.try_send(input).is_ok() {
             self.waiting.push((self.calls.len(), waiting));
             self.calls.push(Call {
+                node,
                 key,
                 request,
                 began: world.now,

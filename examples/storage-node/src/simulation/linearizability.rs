@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use todc_utils::{Action, History, Specification, WGLChecker};
+use turnwheel::kv::Version;
 
 use super::clients::{Answer, Call, Expect, Request};
 use crate::replica::Outcome;
@@ -37,18 +38,22 @@ impl Specification for Register {
     }
 }
 
-/// `stored` is every value that any disk holds.
-pub(super) fn check(calls: &[Call], stored: impl Iterator<Item = Bytes>) -> Result<(), String> {
+/// `stored` is each node's versions, by key and then by timestamp.
+pub(super) fn check(calls: &[Call], stored: &[Version]) -> Result<(), String> {
     let read = calls.iter().filter_map(|call| match &call.answer {
-        Some((_, Answer::Read(value))) => value.clone(),
+        Some((_, Answer::Read(value))) => value.as_ref(),
         _ => None,
     });
-    let seen: BTreeSet<Bytes> = stored.chain(read).collect();
+    let seen = BTreeSet::from_iter(stored.iter().flat_map(|it| &it.value).chain(read));
+    let deletions = stored.windows(2).filter(|pair| pair[1].value.is_none());
+    let deleted = BTreeSet::from_iter(deletions.flat_map(|pair| &pair[0].value));
     // Each write without an answer doubles the search, so those that left no trace are left out.
     let matters = |call: &&Call| match &call.request {
         _ if call.answer.is_some() => true,
-        Request::Write(value, _) => value.as_ref().is_none_or(|it| seen.contains(it)),
-        Request::Read => false,
+        Request::Write(Some(value), _) => seen.contains(value),
+        Request::Write(None, Expect::Value(value, _)) => deleted.contains(value),
+        Request::Write(None, Expect::Anything) => true,
+        Request::Write(None, Expect::Absent) | Request::Read => false,
     };
     for key in BTreeSet::from_iter(calls.iter().filter(matters).map(|call| call.key)) {
         let calls = calls.iter().filter(matters).filter(|call| call.key == key);

@@ -104,7 +104,7 @@ impl Simulation {
 
     fn check_linearizable(&self) -> Result<(), String> {
         let stored = self.world.nodes().flat_map(|it| self.world.versions(it));
-        linearizability::check(&self.clients.calls, stored.filter_map(|it| it.value))
+        linearizability::check(&self.clients.calls, &Vec::from_iter(stored))
     }
 }
 

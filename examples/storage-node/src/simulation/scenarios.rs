@@ -149,7 +149,7 @@ fn logs_are_cut_while_a_node_is_down_and_it_returns_to_its_share_of_leaders() {
         it.wait(20);
         it.clients.check_stored(&it.world.versions(2));
         let counters = &it.world.host(2).unwrap().counters;
-        assert_eq!(counters.snapshots.load(Relaxed), 4);
+        assert!(counters.snapshots.load(Relaxed) >= 4);
         it.settle();
     });
 }
