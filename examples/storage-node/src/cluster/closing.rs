@@ -171,8 +171,10 @@ impl Closer {
         let job = cx.handle().spawn_blocking(cx.id(), JOB_DONE, move |_| {
             let quorum = host.identity.quorum();
             for range in host.feeds.watched_ranges().unwrap_or_default() {
-                let closed = |applied| closed_by(&promises, quorum, range, applied);
-                host.feeds.close(range, closed);
+                let published = host.feeds.published(range);
+                if let Some(closed) = closed_by(&promises, quorum, range, published) {
+                    host.feeds.close(range, closed);
+                }
             }
         });
         (self.job_runs, self.has_news) = (job.is_ok(), false);

@@ -175,7 +175,7 @@ impl Group {
 
 fn send_piece(host: &Host, range: RangeId, to: u64, pull: Pull) {
     // What the range has applied may still be in the disk's queue.
-    if range == host.ranges.liveness() || host.feeds.closed(range) < pull.up_to {
+    if range == host.ranges.liveness() || host.feeds.published(range).closed < pull.up_to {
         return;
     }
     let keys = &pull.keys.start[..]..&pull.keys.end[..];

@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 
 use crate::storage::{Change, Engine, Rows};
 
+pub(super) const DISK_IS_FULL: &str = "the disk is full";
+
 #[derive(Default)]
 pub(super) struct Disk(Mutex<Contents>);
 
@@ -30,7 +32,7 @@ impl Contents {
     }
 
     fn count_write(&mut self) -> anyhow::Result<()> {
-        ensure!(self.fails_after != Some(0), "the disk is full");
+        ensure!(self.fails_after != Some(0), DISK_IS_FULL);
         self.fails_after = self.fails_after.map(|writes| writes - 1);
         Ok(())
     }

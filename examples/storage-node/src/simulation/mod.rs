@@ -3,6 +3,7 @@
 //! Everything runs as shipped but for HTTP, TCP and fjall.
 
 mod clients;
+mod conformance;
 mod disk;
 mod faults;
 mod linearizability;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use turnwheel::kv::{Timestamp, Version};
 use turnwheel::{Report, Stepper};
 
-use super::disk::Disk;
+use super::disk::{DISK_IS_FULL, Disk};
 use super::network::Network;
 use crate::config::Identity;
 use crate::host::{Host, Queues, Surroundings};
@@ -89,7 +89,7 @@ impl World {
         self.nodes().filter_map(|node| self.host(node))
     }
 
-    /// The first panic of any processor.
+    /// The first panic of any processor, or error that no fault explains.
     pub fn panic(&self) -> Option<String> {
         self.panic.lock().clone()
     }
@@ -156,7 +156,10 @@ impl World {
         }
         for node in self.nodes() {
             // As in the program, a failed write ends the process.
-            if self.machines[node].step(self.now).is_err() {
+            if let Err(error) = self.machines[node].step(self.now) {
+                if error.to_string() != DISK_IS_FULL {
+                    self.panic.lock().get_or_insert(error.to_string());
+                }
                 self.crash(node);
             }
             for to in self.nodes() {
