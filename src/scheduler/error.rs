@@ -21,9 +21,9 @@ pub enum Error {
     TooManyRequests,
     /// [`Builder::max_timers`](crate::Builder::max_timers) is reached.
     TooManyTimers,
-    /// [`Builder::max_jobs`](crate::Builder::max_jobs) is reached.
+    /// [`Builder::max_jobs`](crate::Builder::max_jobs) leaves no room for this owner.
     TooManyJobs,
-    /// The call would have to wait, on a worker or in step mode.
+    /// The call would have to wait, on a worker or in step mode, or in a job for one that cannot start.
     WouldDeadlock,
     /// The timeout passed first.
     TimedOut,
@@ -54,8 +54,10 @@ impl fmt::Display for Error {
             Self::TooManyProcessors => "the scheduler has max_processors, or 1,024 types of them",
             Self::TooManyRequests => "the processor has max_requests waiting",
             Self::TooManyTimers => "the scheduler has max_timers pending",
-            Self::TooManyJobs => "the blocking lane has max_jobs waiting",
-            Self::WouldDeadlock => "cannot wait on a worker thread or in step mode",
+            Self::TooManyJobs => "max_jobs leaves no room for another job of this owner",
+            Self::WouldDeadlock => {
+                "cannot wait on a worker thread, in step mode, or for a job that cannot start"
+            }
             Self::TimedOut => "timed out",
             Self::WrongType => "the processor is not of the type that the request names",
             Self::Panicked => "the request or job panicked",

@@ -244,6 +244,10 @@ impl Handle {
     /// When the owner stops, a job that is still waiting is dropped, and one that is running can
     /// tell from its [`Cancellation`]. A panic is reported and given to the reply.
     ///
+    /// Groups share the lane by time, and a group's owners take turns. A job that waits for or
+    /// awaits the reply of a queued job runs that job itself, up to 32 deep. With a timeout it does not, and
+    /// gets [`Error::WouldDeadlock`] if no other thread could.
+    ///
     /// # Errors
     ///
     /// As [`schedule`](Self::schedule), or [`Error::TooManyJobs`].

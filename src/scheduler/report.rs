@@ -36,6 +36,17 @@ pub enum Report {
         /// The run has lasted at least this long.
         elapsed: Duration,
     },
+    /// Blocking jobs have held all of the lane's threads, or all that the waiting jobs may use, for
+    /// [`Builder::stall_threshold`](crate::Builder::stall_threshold). It comes once until another job starts.
+    #[non_exhaustive]
+    LaneStalled {
+        /// The owner of each running job, oldest first.
+        owners: Vec<ProcessorId>,
+        /// How many jobs wait behind them.
+        waiting: usize,
+        /// Each of them has lasted at least this long.
+        elapsed: Duration,
+    },
     /// The OS refused [`Pinning::Auto`](crate::Pinning::Auto), so this worker runs unpinned.
     #[non_exhaustive]
     PinningRefused {
@@ -73,6 +84,14 @@ impl fmt::Display for Report {
                     subject(id, name)
                 )
             }
+            Self::LaneStalled {
+                owners,
+                waiting,
+                elapsed,
+            } => write!(
+                f,
+                "jobs of {owners:?} have held the blocking lane for {elapsed:?}; {waiting} wait"
+            ),
             Self::PinningRefused { worker, cpu } => {
                 write!(f, "worker {worker} runs unpinned: the OS refused CPU {cpu}")
             }
@@ -109,7 +128,7 @@ impl Reporter {
     pub(crate) fn send(&self, report: Report) {
         let counter = match report {
             Report::Panic { .. } => Some(&self.panics),
-            Report::Stall { .. } => Some(&self.stalls),
+            Report::Stall { .. } | Report::LaneStalled { .. } => Some(&self.stalls),
             Report::PinningRefused { .. } => None,
         };
         if let Some(counter) = counter {

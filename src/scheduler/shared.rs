@@ -56,7 +56,7 @@ impl Shared {
             registry: Registry::new(limit, workers),
             attachments: Attachments::new(&ready.table),
             timers: Timers::new(&ready.table, workers, config.max_timers, config.tick_period),
-            blocking: CachePadded::default(),
+            blocking: CachePadded::new(BlockingLane::new(&config)),
             reporter,
             mailbox_refusals: CachePadded::default(),
             unstopped: Mutex::default(),
@@ -138,6 +138,9 @@ impl Shared {
         let number = group.number_in(&self.ready.groups)?;
         let mut attachment = self.attachments.edit(&self.ready.table, id)?;
         self.ready.groups.assign(id.index, number);
+        if attachment.has_jobs {
+            self.blocking.set_group(id, number);
+        }
         attachment.group = Some(group);
         Ok(())
     }

@@ -66,11 +66,11 @@ fn a_job_may_wait_for_a_worker() {
 fn the_cap_is_reached_and_never_passed() {
     each_size(|workers| {
         let (_scheduler, handle) = start(pool(workers).blocking_threads(3));
-        let (gate, (id, _)) = (Gate::default(), probe(&handle));
+        let (gate, owners) = (Gate::default(), [(); 2].map(|()| probe(&handle).0));
         let (key, running) = (gate.key(), Arc::new(AtomicUsize::new(0)));
-        let spawn = |_| {
+        let spawn = |number: usize| {
             let (gate, running) = (gate.clone(), Arc::clone(&running));
-            let job = handle.spawn_blocking(id, B, move |_| {
+            let job = handle.spawn_blocking(owners[number % 2], B, move |_| {
                 let at_once = running.fetch_add(1, SeqCst) + 1;
                 gate.pass();
                 running.fetch_sub(1, SeqCst);

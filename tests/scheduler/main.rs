@@ -6,6 +6,7 @@
 
 mod support;
 
+mod blocking_fairness;
 mod blocking_lane;
 mod builder;
 mod delivery;

@@ -1,13 +1,27 @@
 //! The lane for blocking work.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `queue` | The jobs, their owners' turns and the limits |
+//! | `shares` | The order of the groups |
+//! | `nested` | A job that waits for a job |
+//!
+//! One lock guards it all. Only calls about a processor that has had a job take it.
 
-mod by_owner;
+mod nested;
+mod queue;
+mod shares;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
-use self::by_owner::ByOwner;
+use self::queue::{JobId, JobQueue};
+use super::clock::Nanos;
+use super::config::Config;
+use super::group::GroupNumber;
 use super::request::reply::{Errand, Reply};
 use super::shared::Shared;
-use super::{Error, Events, Handle, ProcessorId};
+use super::{Error, Events, Handle, ProcessorId, Report};
 use crate::sync::{Arc, Condvar, Mutex};
 
 /// Lets a blocking job see that its work is no longer wanted.
@@ -40,55 +54,72 @@ impl<R: Send, F: FnOnce(&Cancellation) -> R + Send> Job for Errand<R, F> {
     }
 }
 
-#[derive(Default)]
-struct Lane {
-    /// Each with the flags to raise when it is done.
-    waiting: ByOwner<(Arc<dyn Job>, Events)>,
-    /// The owner of each running job.
-    running: Vec<ProcessorId>,
-    /// Threads started. They stay until the shutdown.
-    threads: usize,
-}
+/// Each job with the flags to raise when it is done.
+type Jobs = JobQueue<(Arc<dyn Job>, Events)>;
 
-impl Lane {
-    fn lacks_thread(&self, limit: usize) -> bool {
-        self.threads < (self.waiting.len() + self.running.len()).min(limit)
-    }
-}
-
-#[derive(Default)]
 pub(crate) struct BlockingLane {
-    lane: Mutex<Lane>,
+    jobs: Mutex<Jobs>,
     arrived: Condvar,
-    /// Copies for the metrics, which must not take the lock.
+    /// Threads started. They stay until the shutdown. A value that is too low costs a ring of the alarm.
+    threads: AtomicUsize,
+    /// Copies for the metrics and the timer thread, which must not take the lock.
     pub(crate) queued: AtomicUsize,
     pub(crate) running: AtomicUsize,
     pub(crate) done: AtomicU64,
 }
 
 impl BlockingLane {
-    fn edit<R>(&self, edit: impl FnOnce(&mut Lane) -> R) -> R {
-        let mut lane = self.lane.lock();
-        let result = edit(&mut lane);
-        self.queued.store(lane.waiting.len(), Ordering::Relaxed);
-        self.running.store(lane.running.len(), Ordering::Relaxed);
+    pub(crate) fn new(config: &Config) -> Self {
+        Self {
+            jobs: Mutex::new(Jobs::new(config.blocking_threads, config.max_jobs)),
+            arrived: Condvar::default(),
+            threads: AtomicUsize::new(0),
+            queued: AtomicUsize::new(0),
+            running: AtomicUsize::new(0),
+            done: AtomicU64::new(0),
+        }
+    }
+
+    fn edit<R>(&self, edit: impl FnOnce(&mut Jobs) -> R) -> R {
+        let mut jobs = self.jobs.lock();
+        let result = edit(&mut jobs);
+        self.queued.store(jobs.waiting(), Ordering::Relaxed);
+        self.running.store(jobs.running(), Ordering::Relaxed);
         result
     }
 
+    fn lacks_thread(&self, jobs: &Jobs) -> bool {
+        self.threads.load(Ordering::Relaxed) < jobs.threads_wanted()
+    }
+
     pub(crate) fn remove_all(&self, owner: ProcessorId) -> impl Iterator<Item = Arc<dyn Job>> {
-        let jobs = self.edit(|lane| lane.waiting.remove_all(owner));
+        let jobs = self.edit(|jobs| jobs.remove_all(owner));
         jobs.into_iter().map(|(job, _)| job)
     }
 
+    /// Call it under the lock of the owner's attachment.
+    pub(crate) fn set_group(&self, owner: ProcessorId, group: GroupNumber) {
+        self.jobs.lock().set_group(owner, group);
+    }
+
     pub(crate) fn running_owners(&self) -> Vec<ProcessorId> {
-        self.lane.lock().running.clone()
+        self.jobs.lock().running_owners()
     }
 
     /// For the shutdown. Taking the lock makes sure that no thread is between its look and its wait.
     pub(crate) fn wake_all(&self) {
-        drop(self.lane.lock());
+        drop(self.jobs.lock());
         self.arrived.notify_all();
     }
+}
+
+/// For an edit that may leave the lane held, which the timer thread must then come to see.
+fn edit_and_watch<R>(shared: &Shared, edit: impl FnOnce(&mut Jobs) -> R) -> R {
+    let (result, held_since) = shared.blocking.edit(|jobs| (edit(jobs), jobs.held_since()));
+    if let (Some(since), Some(threshold)) = (held_since, shared.config.stall_threshold) {
+        shared.timers.alarm.ring_by(since.saturating_add(threshold));
+    }
+    result
 }
 
 pub(crate) fn spawn<R: Send + 'static>(
@@ -101,83 +132,120 @@ pub(crate) fn spawn<R: Send + 'static>(
     let (job, reply) = Errand::new(closure, shared.ready.clock.is_virtual());
     let mut attachment = shared.attachments.edit(&shared.ready.table, owner)?;
     attachment.has_jobs = true;
-    let lacks_thread = shared.blocking.edit(|lane| {
-        if lane.waiting.len() >= shared.config.max_jobs {
-            return Err(Error::TooManyJobs);
-        }
-        lane.waiting.insert(0, owner, (job, when_done));
-        Ok(lane.lacks_thread(shared.config.blocking_threads))
+    let (lane, group) = (&shared.blocking, shared.ready.groups.of(owner.index));
+    let (id, can_start, lacks_thread) = edit_and_watch(shared, |jobs| {
+        let id = jobs.push(owner, group, (job, when_done))?;
+        Ok((id, jobs.can_start(), lane.lacks_thread(jobs)))
     })?;
     drop(attachment);
-    shared.blocking.arrived.notify_one();
+    if can_start {
+        lane.arrived.notify_one();
+    }
     if lacks_thread {
         // The timer thread starts it: a thread started here could inherit a worker's pinning.
         shared.timers.alarm.ring();
     }
-    Ok(reply)
+    Ok(reply.for_queued(id))
 }
 
 /// Starts as many threads as the jobs need, through `spawn`, which says whether it could.
 pub(crate) fn staff(shared: &Shared, mut spawn: impl FnMut() -> bool) {
-    let lane = &shared.blocking.lane;
-    while lane.lock().lacks_thread(shared.config.blocking_threads) {
-        let has_spawned = spawn();
-        let mut lane = lane.lock();
-        if has_spawned {
-            lane.threads += 1;
-        } else if lane.threads > 0 {
+    let lane = &shared.blocking;
+    while lane.queued.load(Ordering::Relaxed) > 0 && lane.lacks_thread(&lane.jobs.lock()) {
+        if spawn() {
+            lane.threads.fetch_add(1, Ordering::Relaxed);
+        } else if lane.threads.load(Ordering::Relaxed) > 0 {
             return;
         } else {
-            drop(lane);
-            take_job(shared, |_, job| job.refuse(Error::ThreadSpawn));
+            take_job(shared, |id, job| {
+                shared.on_behalf_of(id.owner, || job.refuse(Error::ThreadSpawn));
+            });
         }
     }
 }
 
-/// Gives the oldest job to `deal_with`, then raises its flag. False if there was none.
-fn take_job(shared: &Shared, deal_with: impl FnOnce(ProcessorId, Arc<dyn Job>)) -> bool {
-    let taken = shared.blocking.edit(|lane| {
-        let (owner, job) = lane.waiting.remove(lane.waiting.first()?)?;
-        lane.running.push(owner);
-        Some((owner, job))
-    });
-    let Some((owner, (job, when_done))) = taken else {
+/// Gives the next job to `deal_with`, then raises its flag. False if none may start.
+fn take_job(shared: &Shared, deal_with: impl FnOnce(JobId, Arc<dyn Job>)) -> bool {
+    let (clock, groups) = (&shared.ready.clock, &shared.ready.groups);
+    let start = |jobs: &mut Jobs| jobs.start(clock.now(), |group| groups.shares(group));
+    let Some((id, (job, when_done))) = edit_and_watch(shared, start) else {
         return false;
     };
-    shared.on_behalf_of(owner, || deal_with(owner, job));
-    shared.blocking.edit(|lane| {
-        let place = lane.running.iter().position(|&id| id == owner);
-        place.map(|place| lane.running.swap_remove(place))
-    });
+    deal_with(id, job);
+    let now = clock.now();
+    let cost = |since| match clock.is_virtual() {
+        true => shares::NOMINAL_COST,
+        false => now.saturating_sub(since),
+    };
+    edit_and_watch(shared, |jobs| jobs.end(id, cost));
     // The owner may have stopped meanwhile.
-    let _ = shared.ready.schedule(owner, when_done);
+    let _ = shared.ready.schedule(id.owner, when_done);
     true
 }
 
-/// Runs the oldest job on this thread. False if there was none.
-pub(crate) fn run_job(handle: &Handle) -> bool {
+fn run(handle: &Handle, owner: ProcessorId, job: Arc<dyn Job>) {
     let shared = handle.shared();
-    take_job(shared, |owner, job| match handle.check(owner) {
+    shared.on_behalf_of(owner, || match handle.check(owner) {
         Ok(()) => {
             let handle = handle.clone();
             job.run(&Cancellation { handle, owner });
             shared.blocking.done.fetch_add(1, Ordering::Relaxed);
         }
         Err(refusal) => job.refuse(refusal),
+    });
+}
+
+/// Runs the next job on this thread. False if none may start.
+pub(crate) fn run_job(handle: &Handle) -> bool {
+    take_job(handle.shared(), |id, job| {
+        nested::holding(id, 1, || run(handle, id.owner, job));
     })
 }
 
 /// The life of a thread of the blocking lane.
 pub(crate) fn serve(handle: &Handle) {
     let shared = handle.shared();
+    nested::adopt_thread(handle);
     loop {
         while run_job(handle) {}
-        let mut lane = shared.blocking.lane.lock();
-        while lane.waiting.len() == 0 {
+        let mut jobs = shared.blocking.jobs.lock();
+        while !jobs.can_start() {
             if shared.is_finished() {
                 return;
             }
-            lane = shared.blocking.arrived.wait(lane);
+            jobs = shared.blocking.arrived.wait(jobs);
         }
+    }
+}
+
+/// Reports the jobs that hold the whole lane, once until another job starts.
+#[derive(Default)]
+pub(crate) struct LaneWatch {
+    /// When the newest job of the last report started.
+    reported: Option<Nanos>,
+}
+
+impl LaneWatch {
+    /// Returns when to poll again, unless the alarm rings first.
+    pub(crate) fn poll(&mut self, shared: &Shared) -> Option<Nanos> {
+        let (lane, threshold) = (&shared.blocking, shared.config.stall_threshold?);
+        if lane.running.load(Ordering::Relaxed) == 0 {
+            return None;
+        }
+        let jobs = lane.jobs.lock();
+        let since = (jobs.held_since()).filter(|&since| Some(since) > self.reported)?;
+        let elapsed = shared.ready.clock.now().saturating_sub(since);
+        if elapsed < threshold {
+            return Some(since.saturating_add(threshold));
+        }
+        let (owners, waiting) = (jobs.running_owners(), jobs.waiting());
+        drop(jobs);
+        self.reported = Some(since);
+        shared.reporter.send(Report::LaneStalled {
+            owners,
+            waiting,
+            elapsed: Duration::from_nanos(elapsed),
+        });
+        None
     }
 }

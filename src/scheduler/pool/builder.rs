@@ -67,13 +67,18 @@ impl Builder {
         self
     }
 
-    /// The most [blocking jobs](Handle::spawn_blocking) waiting in all. Default: 2²⁰ (a million).
+    /// The most [blocking jobs](Handle::spawn_blocking) that one owner may have waiting.
+    /// Default: 2²⁰ (a million).
+    ///
+    /// As many again are kept for the other owners: each may have no more waiting than there is
+    /// room left, out of twice this number.
     pub fn max_jobs(mut self, limit: usize) -> Self {
         self.config.max_jobs = limit;
         self
     }
 
-    /// The most threads in the blocking lane. They start when needed. Default: 16.
+    /// The most threads in the blocking lane. They start when needed. Of two or more, one owner's
+    /// jobs hold at most all but one. Default: 16.
     pub fn blocking_threads(mut self, limit: usize) -> Self {
         self.config.blocking_threads = limit;
         self

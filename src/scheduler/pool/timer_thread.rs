@@ -12,7 +12,7 @@ pub(crate) fn keep_time(handle: &Handle, role: Role) {
     let shared = handle.shared();
     let (ready, timers, threshold) = (&shared.ready, &shared.timers, shared.config.stall_threshold);
     let mut stalls = threshold.map(|threshold| StallWatch::new(threshold, handle.workers()));
-    let mut lane = Vec::new();
+    let (mut lane, mut lane_watch) = (Vec::new(), blocking::LaneWatch::default());
     loop {
         timers.alarm.reset();
         if shared.is_finished() {
@@ -37,6 +37,7 @@ pub(crate) fn keep_time(handle: &Handle, role: Role) {
         let next_poll = poll.map_or(Nanos::MAX, |threshold| {
             (ready.clock.now()).saturating_add(StallWatch::poll_interval(threshold))
         });
+        let next_poll = next_poll.min(lane_watch.poll(shared).unwrap_or(Nanos::MAX));
         (timers.alarm).sleep(&ready.clock, timers.next_due().min(next_poll));
     }
     shared.refuse_all_waiting_work();

@@ -1,9 +1,10 @@
 //! The result of a request or a blocking job.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::mem;
-use std::panic::RefUnwindSafe;
-use std::pin::Pin;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -31,6 +32,12 @@ pub(crate) type Errand<R, F> = Exchange<R, Mutex<Option<F>>>;
 trait Opaque: Send + Sync + RefUnwindSafe {}
 impl<F: Send> Opaque for Mutex<F> {}
 
+/// Work in a queue whose own threads may come to wait for it.
+pub(crate) trait Queued: Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// May do the work, or refuse a wait that could not end.
+    fn before_wait(&self, timeout: Option<Duration>) -> Result<(), Error>;
+}
+
 /// The result of [`Handle::request`](crate::Handle::request) or
 /// [`Handle::spawn_blocking`](crate::Handle::spawn_blocking): wait for it, poll it, or await it on
 /// any runtime.
@@ -40,6 +47,7 @@ impl<F: Send> Opaque for Mutex<F> {}
 /// that panicked gives [`Error::Panicked`].
 pub struct Reply<R> {
     exchange: Arc<Exchange<R, dyn Opaque>>,
+    queued: Option<Box<dyn Queued>>,
     is_stepped: bool,
 }
 
@@ -56,6 +64,7 @@ impl<R, F> Errand<R, F> {
         let exchange: Arc<Exchange<R, dyn Opaque>> = errand.clone();
         let reply = Reply {
             exchange,
+            queued: None,
             is_stepped,
         };
         (errand, reply)
@@ -95,6 +104,11 @@ impl<R, F> Errand<R, F> {
 }
 
 impl<R> Reply<R> {
+    pub(crate) fn for_queued(mut self, work: impl Queued + 'static) -> Self {
+        self.queued = Some(Box::new(work));
+        self
+    }
+
     /// The result, if it has come. It is given once; after that comes [`Error::AlreadyTaken`].
     pub fn try_take(&mut self) -> Option<Result<R, Error>> {
         self.take_or_register(None)
@@ -105,7 +119,7 @@ impl<R> Reply<R> {
     /// # Errors
     ///
     /// Those of the work itself, or [`Error::WouldDeadlock`] if the result has not come and this
-    /// is a worker or step mode.
+    /// is a worker or step mode, or a [job that waits for a job](crate::Handle::spawn_blocking) in vain.
     pub fn wait(mut self) -> Result<R, Error> {
         self.wait_timeout(Duration::MAX)
     }
@@ -122,7 +136,18 @@ impl<R> Reply<R> {
         if self.is_stepped || Role::is_worker() {
             return Err(Error::WouldDeadlock);
         }
-        block_on(Pin::new(self), Some(timeout)).unwrap_or(Err(Error::TimedOut))
+        self.before_wait(Some(timeout).filter(|&timeout| timeout < Duration::MAX))?;
+        let answer = pin!(poll_fn(|cx| self.poll_answer(cx)));
+        block_on(answer, Some(timeout)).unwrap_or(Err(Error::TimedOut))
+    }
+
+    fn before_wait(&self, timeout: Option<Duration>) -> Result<(), Error> {
+        (self.queued.as_ref()).map_or(Ok(()), |work| work.before_wait(timeout))
+    }
+
+    fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
+        self.take_or_register(Some(cx.waker().clone()))
+            .map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Wakers are user code, so they are cloned before the lock and dropped after it.
@@ -146,9 +171,8 @@ impl<R> Future for Reply<R> {
     type Output = Result<R, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.get_mut()
-            .take_or_register(Some(cx.waker().clone()))
-            .map_or(Poll::Pending, Poll::Ready)
+        self.before_wait(None)?;
+        self.get_mut().poll_answer(cx)
     }
 }
 
