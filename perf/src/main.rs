@@ -8,6 +8,7 @@ mod replay;
 mod system;
 mod terminal;
 
+use std::env;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -16,6 +17,7 @@ use clap::{Parser, Subcommand};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs a storage node's load on turnwheel and reports throughput, waits and CPU use.
+/// With no flags, it goes on to show what groups do for quiet tenants under a flood.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -41,6 +43,9 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
+        None if env::args_os().len() == 1 => {
+            load::run(&cli.load).and_then(|()| load::scene::play())
+        }
         None => load::run(&cli.load),
         Some(Command::Replay(args)) => replay::run(&args),
         Some(Command::Compare(args)) => compare::run(&args),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 
+use super::hog::Hogs;
 use crate::system;
 
 /// Counted by the generator.
@@ -95,12 +96,22 @@ pub struct WorkerTotals {
     /// The requests' cost, and the time that the worker lost its core for while paying it.
     pub work: Duration,
     pub descheduled: Duration,
+    pub flood_work: Duration,
+    pub background_work: Duration,
     pub waits: Times,
     /// From the processors that stopped on this worker.
     pub counted: Counted,
 }
 
+pub struct TenantTotals {
+    pub name: String,
+    pub waits: Histogram<u64>,
+    /// None without groups.
+    pub cpu: Option<Duration>,
+}
+
 /// Everything known about a finished run.
+#[derive(Default)]
 pub struct Outcome {
     pub processors: u64,
     pub planned: u64,
@@ -109,6 +120,8 @@ pub struct Outcome {
     pub workers: Vec<WorkerTotals>,
     pub worker_cpus: Vec<Option<usize>>,
     pub pool_cpu: Duration,
+    pub tenants: Vec<TenantTotals>,
+    pub hogs: Hogs,
     /// How long after they were due requests were sent.
     pub lateness: Times,
     pub resident_bytes: Option<u64>,
@@ -121,10 +134,16 @@ impl Outcome {
         waits
     }
 
+    pub fn total(&self, time: impl Fn(&WorkerTotals) -> Duration) -> Duration {
+        self.workers.iter().map(time).sum()
+    }
+
     /// The part of their busy time for which the workers had no core.
     pub fn descheduled_percent(&self) -> f64 {
-        let work: Duration = self.workers.iter().map(|worker| worker.work).sum();
-        let lost: Duration = self.workers.iter().map(|worker| worker.descheduled).sum();
+        let (work, lost) = (
+            self.total(|worker| worker.work),
+            self.total(|worker| worker.descheduled),
+        );
         system::cpu_percent(lost, work + lost)
     }
 

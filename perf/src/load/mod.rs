@@ -1,28 +1,38 @@
 //! The main job: a storage node's load, offered in an open loop.
 
 mod cost;
+mod hog;
 mod ledger;
 mod node;
 mod output;
 mod percentiles;
 mod range;
 mod report;
+pub mod scene;
+mod setup;
+mod sharing;
+mod tenants;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use turnwheel::Pinning;
 
 pub use self::cost::Cost;
+pub use self::hog::Hogs;
 pub use self::ledger::{Outcome, Times};
-pub use self::node::{MAILBOX_CAPACITY, Node, Setup};
+pub use self::node::Node;
 pub use self::output::Output;
 pub use self::report::{TraceFacts, grouped};
+pub use self::setup::{Limits, Setup};
+pub use self::tenants::{MAX_TENANTS, Tenant, Tenants};
 use crate::{flags, system};
 
 const DEFAULT_RATE: u32 = 500_000;
+const DEFAULT_FLOOD: u32 = 2_500;
+const DEFAULT_BACKGROUND: u32 = 16;
 const SIZES: RangeInclusive<u64> = 16..=1024;
 /// One request in this many is a read.
 const READ_EVERY: u64 = 100;
@@ -42,6 +52,9 @@ pub struct RunArgs {
     pinning: Pinning,
     #[command(flatten)]
     pub cost: Cost,
+    /// Leave tenants, a flood and background work all in one group, for comparison
+    #[arg(long)]
+    no_groups: bool,
     /// Print one JSON object in place of the report
     #[arg(long)]
     json: bool,
@@ -59,7 +72,7 @@ impl RunArgs {
         }
     }
 
-    pub fn setup(&self, ranges: u32) -> Setup {
+    pub fn setup(&self, ranges: u32, tenants: Tenants) -> Setup {
         Setup {
             workers: match (self.workers, &self.pinning) {
                 (Some(workers), _) => workers.into(),
@@ -69,6 +82,9 @@ impl RunArgs {
             pinning: self.pinning.clone(),
             ranges,
             cost: self.cost,
+            tenants,
+            use_groups: !self.no_groups,
+            hogs: Hogs::default(),
         }
     }
 }
@@ -85,13 +101,39 @@ pub struct Args {
     /// How long to run, such as 5, 0.5s or 10m
     #[arg(long, default_value = "5", value_parser = flags::duration)]
     duration: Duration,
+    /// Divide the processors among this many tenants, each with a group
+    // Two groups are kept for the flood and the background.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_TENANTS as i64 - 2))]
+    tenants: Option<u32>,
+    /// Add a tenant with N always-ready processors and runs of 200us [N: 2500]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=50_000))]
+    flood: Option<Option<u32>>,
+    /// Add N background processors that use all the time that they are given [N: 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=10_000))]
+    background: Option<Option<u32>>,
     #[command(flatten)]
     run: RunArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let tenants = args.tenants.unwrap_or(0);
+    ensure!(
+        tenants <= args.processors,
+        "--tenants is more than --processors, but each tenant needs one"
+    );
     let output = Output::prepare(&args.run)?;
-    let setup = args.run.setup(args.processors);
+    let setup = Setup {
+        hogs: Hogs {
+            flood: args.flood.map_or(0, |count| count.unwrap_or(DEFAULT_FLOOD)),
+            background: args
+                .background
+                .map_or(0, |count| count.unwrap_or(DEFAULT_BACKGROUND)),
+            lifetime: args.duration + OVERTIME,
+        },
+        ..args
+            .run
+            .setup(args.processors, Tenants::evenly(tenants, args.processors))
+    };
     let mean_cost = setup.cost.of(SIZES.start().midpoint(*SIZES.end()));
     let capacity = setup.workers.min(args.run.cores()) as f64 / mean_cost.as_secs_f64();
     let rate = (args.rate).unwrap_or(((capacity / 2.0) as u32).clamp(1, DEFAULT_RATE));

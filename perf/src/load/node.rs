@@ -6,40 +6,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{hint, panic, thread};
 
-use anyhow::{Context, Result};
-use turnwheel::mailbox::{self, SendErrorKind, Sender};
-use turnwheel::{Error, Events, Handle, Pinning, ProcessorOptions, Reply, Scheduler};
+use anyhow::{Context, Result, ensure};
+use turnwheel::mailbox::{SendErrorKind, Sender};
+use turnwheel::{Error, Events, Handle, Reply, Scheduler};
 
-use super::cost::Cost;
+use super::hog::Hogs;
 use super::ledger::{Offered, Outcome, Times};
 use super::range::{Board, Message, Meter, Range};
+use super::setup::{Setup, Starter};
 use crate::system;
 use crate::terminal::{self, Progress};
 
 const TICK_PERIOD: Duration = Duration::from_millis(500);
 const BROADCAST_PERIOD: Duration = Duration::from_secs(1);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
-pub const MAILBOX_CAPACITY: usize = 1024;
 const MAX_OPEN_READS: usize = 1024;
+/// Adding up the backlog takes a cache line from each worker, so only one write in this many does.
+const COUNT_BACKLOG_EVERY: u64 = 1024;
 /// A sleep can overrun by about this much, so a generator with a core to itself spins instead.
 const SLEEP_MARGIN: Duration = Duration::from_micros(300);
 /// A pool that makes no progress for this long has lost something.
 const PATIENCE: Duration = Duration::from_secs(20);
-
-/// What a node is made of.
-#[derive(Clone)]
-pub struct Setup {
-    pub workers: usize,
-    pub pinning: Pinning,
-    pub ranges: u32,
-    pub cost: Cost,
-}
 
 /// All times given to a node are measured from its start.
 pub struct Node {
     scheduler: Scheduler,
     handle: Handle,
     board: Arc<Board>,
+    starter: Starter,
+    hogs: Hogs,
+    max_backlog: Option<u64>,
     ranges: Vec<Sender<Message>>,
     open_reads: VecDeque<Reply<u64>>,
     offered: Offered,
@@ -75,7 +71,7 @@ impl Node {
             workers, ranges, ..
         } = *setup;
         let cpus = system::cpu_count();
-        let board = Arc::new(Board::new(workers, setup.cost));
+        let board = Arc::new(Board::new(workers, setup.tenants.0.len(), setup.cost));
         let shared = Arc::clone(&board);
         let scheduler = Scheduler::builder()
             .workers(workers)
@@ -86,8 +82,9 @@ impl Node {
             .build()
             .context("cannot start the pool")?;
         let handle = scheduler.handle();
+        let starter = Starter::new(&handle, setup)?;
         let senders = (0..ranges)
-            .map(|_| start_range(&handle, 0))
+            .map(|range| starter.start(range, 0))
             .collect::<Result<_>>()?;
 
         let taken = scheduler.worker_cpus();
@@ -97,11 +94,15 @@ impl Node {
         if let Some(core) = free_core.filter(|_| !taken.contains(&None)) {
             system::pin(core);
         }
+        setup.hogs.start(&handle, setup.use_groups)?;
         board.began.get_or_init(|| ());
         Ok(Self {
             scheduler,
             handle,
             board,
+            starter,
+            hogs: setup.hogs,
+            max_backlog: setup.limits().backlog,
             ranges: senders,
             open_reads: VecDeque::new(),
             offered: Offered {
@@ -163,8 +164,16 @@ impl Node {
         }
     }
 
-    /// Sends a write. A full mailbox holds the generator up, and that counts as waiting.
+    /// Sends a write. A full mailbox or backlog holds the generator up, and that counts as waiting.
     pub fn write(&mut self, range: u32, due: Duration, size: u64) -> Result<()> {
+        if let Some(most) = self.max_backlog
+            && self.offered.writes.is_multiple_of(COUNT_BACKLOG_EVERY)
+        {
+            ensure!(
+                self.wait_for_backlog(most) <= most,
+                "the pool has stopped taking requests"
+            );
+        }
         let sender = &self.ranges[range as usize];
         let due = self.start + due;
         let mut sent = sender.try_send(Message::Write { due, size });
@@ -218,7 +227,7 @@ impl Node {
     /// Stops a range's processor and starts another in its place.
     pub fn restart(&mut self, range: u32) -> Result<()> {
         let broadcasts = self.offered.broadcasts;
-        let fresh = start_range(&self.handle, broadcasts)?;
+        let fresh = self.starter.start(range, broadcasts)?;
         self.offered.started += 1;
         let old = std::mem::replace(&mut self.ranges[range as usize], fresh);
         old.send_control(Message::Retire { broadcasts })
@@ -228,12 +237,13 @@ impl Node {
 
     /// Waits for the backlog, shuts down, and gathers all counts.
     fn finish(mut self) -> Result<Outcome> {
-        self.offered.stranded = self.wait_for_backlog();
+        self.offered.stranded = self.wait_for_backlog(0);
         let elapsed = self.start.elapsed();
         let pool_cpu = system::other_threads_cpu()?.saturating_sub(self.cpu_at_start);
         self.board.ended.get_or_init(|| ());
         let resident_bytes = system::resident_bytes().ok();
         while self.collect_reply() {}
+        let tenants = self.starter.totals(&self.board);
         let worker_cpus = self.scheduler.worker_cpus().to_vec();
         self.scheduler.shutdown();
         Ok(Outcome {
@@ -244,13 +254,15 @@ impl Node {
             workers: self.board.take_totals(),
             worker_cpus,
             pool_cpu,
+            tenants,
+            hogs: self.hogs,
             lateness: self.lateness,
             resident_bytes,
         })
     }
 
-    /// Returns the number of requests that never arrived.
-    fn wait_for_backlog(&self) -> u64 {
+    /// Waits until at most so many requests are left, or none moves. Returns how many are.
+    fn wait_for_backlog(&self, most: u64) -> u64 {
         let sent = self.offered.writes + self.offered.reads;
         let (mut last_backlog, mut last_change) = (u64::MAX, Instant::now());
         loop {
@@ -258,7 +270,7 @@ impl Node {
             if backlog != last_backlog {
                 (last_backlog, last_change) = (backlog, Instant::now());
             }
-            if backlog == 0 || last_change.elapsed() > PATIENCE {
+            if backlog <= most || last_change.elapsed() > PATIENCE {
                 return backlog;
             }
             thread::sleep(Duration::from_micros(100));
@@ -280,18 +292,35 @@ impl Watch {
     }
 }
 
-fn start_range(handle: &Handle, broadcasts: u64) -> Result<Sender<Message>> {
-    const REFUSED: &str = "cannot start a processor";
-    let reservation = handle
-        .reserve(ProcessorOptions::new().ticks(true))
-        .context(REFUSED)?;
-    let (sender, inbox) = mailbox::Builder::new(MAILBOX_CAPACITY).build(
-        handle,
-        reservation.id(),
-        Events::QUEUED_DATA,
-    );
-    reservation
-        .start(Range::new(inbox, broadcasts))
-        .context(REFUSED)?;
-    Ok(sender)
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+    use turnwheel::Pinning;
+
+    use super::*;
+    use crate::load::{Cost, Tenants};
+
+    #[test]
+    fn one_tenants_backlog_does_not_hold_up_the_generator() {
+        let setup = Setup {
+            workers: 1,
+            pinning: Pinning::Off,
+            ranges: 2,
+            cost: Cost {
+                per_request: Duration::from_millis(20),
+                ..Cost::default()
+            },
+            tenants: Tenants::evenly(2, 2),
+            use_groups: true,
+            hogs: Hogs::default(),
+        };
+        let mut served = None;
+        let outcome = Node::drive(&setup, 3000, |node| {
+            (0..3000).try_for_each(|_| node.write(0, Duration::ZERO, 0))?;
+            served = Some(node.board.requests_seen());
+            bail!("the backlog need not be worked off")
+        });
+        assert!(outcome.is_err());
+        assert!(served.unwrap() < 1500, "{served:?}");
+    }
 }

@@ -71,23 +71,18 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::load::ledger::{Offered, Times};
+    use crate::load::ledger::Offered;
 
     #[test]
     fn a_lost_write_fails_the_run() {
         let outcome = Outcome {
-            processors: 0,
             planned: 1,
             elapsed: Duration::from_secs(1),
             offered: Offered {
                 writes: 1,
                 ..Offered::default()
             },
-            workers: Vec::new(),
-            worker_cpus: Vec::new(),
-            pool_cpu: Duration::ZERO,
-            lateness: Times::default(),
-            resident_bytes: None,
+            ..Outcome::default()
         };
         let error = Output {
             json: true,

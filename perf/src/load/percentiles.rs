@@ -15,7 +15,7 @@ const NANOS_PER_MICRO: f64 = 1e3;
 pub struct Percentiles {
     p50: f64,
     p90: f64,
-    p99: f64,
+    pub p99: f64,
     #[serde(rename = "p99.9")]
     p99_9: f64,
     #[serde(rename = "p99.99")]

@@ -10,6 +10,7 @@ use turnwheel::{Context, Events, Handle, Processor, WorkerState};
 
 use super::cost::{self, Cost};
 use super::ledger::{Counted, WorkerTotals};
+use super::tenants::TenantWaits;
 use crate::system;
 
 pub enum Message {
@@ -30,6 +31,7 @@ pub struct Board {
     /// Set when the load begins and ends, to leave set-up and shutdown out of the figures.
     pub began: OnceLock<()>,
     pub ended: OnceLock<()>,
+    pub tenant_waits: Vec<TenantWaits>,
     cost: Cost,
     /// Requests seen by each worker, which is its only writer.
     seen: Vec<CachePadded<AtomicU64>>,
@@ -37,8 +39,9 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn new(workers: usize, cost: Cost) -> Self {
+    pub fn new(workers: usize, tenants: usize, cost: Cost) -> Self {
         Self {
+            tenant_waits: (0..tenants).map(|_| TenantWaits::default()).collect(),
             cost,
             broadcasts: AtomicU64::new(0),
             began: OnceLock::new(),
@@ -62,7 +65,7 @@ impl Board {
 pub struct Meter {
     board: Arc<Board>,
     worker: usize,
-    totals: WorkerTotals,
+    pub totals: WorkerTotals,
     /// The thread's CPU time when it first saw the load running, until it sees it over.
     cpu_at_start: Option<Duration>,
 }
@@ -78,7 +81,7 @@ impl Meter {
     }
 
     /// Whether the load is running. A thread can read only its own CPU clock, so it does so here.
-    fn follow_load(&mut self) -> bool {
+    pub fn follow_load(&mut self) -> bool {
         let running = self.board.began.get().is_some() && self.board.ended.get().is_none();
         if running != self.cpu_at_start.is_some() {
             let cpu = system::thread_cpu().unwrap_or_default();
@@ -90,10 +93,18 @@ impl Meter {
         running
     }
 
-    fn serve(&mut self, due: Instant, size: u64) {
-        self.totals.waits.record(due.elapsed());
+    pub fn is_over(&self) -> bool {
+        self.board.ended.get().is_some()
+    }
+
+    fn serve(&mut self, tenant: Option<u16>, due: Instant, size: u64) {
+        let wait = due.elapsed();
+        self.totals.waits.record(wait);
+        if let Some(tenant) = tenant {
+            self.board.tenant_waits[usize::from(tenant)].record(wait);
+        }
         // A run that has failed should not have to work off its backlog.
-        if self.board.ended.get().is_none() {
+        if !self.is_over() {
             let cost = self.board.cost.of(size);
             self.totals.work += cost;
             self.totals.descheduled += cost::keep_busy(cost);
@@ -123,13 +134,14 @@ impl Drop for Meter {
     }
 }
 
-fn meter<'a>(cx: &'a mut Context<'_>) -> &'a mut Meter {
+pub fn meter<'a>(cx: &'a mut Context<'_>) -> &'a mut Meter {
     cx.worker_state()
         .expect("every worker is built with a meter")
 }
 
 pub struct Range {
     inbox: Receiver<Message>,
+    tenant: Option<u16>,
     counted: Counted,
     broadcasts_seen: u64,
     broadcasts_at_retirement: Option<u64>,
@@ -137,9 +149,10 @@ pub struct Range {
 
 impl Range {
     /// `broadcasts` is how many came before this range, which it must not expect.
-    pub fn new(inbox: Receiver<Message>, broadcasts: u64) -> Self {
+    pub fn new(inbox: Receiver<Message>, tenant: Option<u16>, broadcasts: u64) -> Self {
         Self {
             inbox,
+            tenant,
             counted: Counted::default(),
             broadcasts_seen: broadcasts,
             broadcasts_at_retirement: None,
@@ -148,7 +161,7 @@ impl Range {
 
     /// Answers a read with the number of writes applied.
     pub fn read(&mut self, due: Instant, cx: &mut Context<'_>) -> u64 {
-        meter(cx).serve(due, 0);
+        meter(cx).serve(self.tenant, due, 0);
         self.counted.reads += 1;
         self.counted.writes
     }
@@ -168,7 +181,7 @@ impl Processor for Range {
         if events.intersects(Events::QUEUED_DATA | Events::STOPPED) {
             unfinished = self.inbox.drain(cx, |message, cx| match message {
                 Message::Write { due, size } => {
-                    meter(cx).serve(due, size);
+                    meter(cx).serve(self.tenant, due, size);
                     self.counted.writes += 1;
                     self.counted.bytes += size;
                 }

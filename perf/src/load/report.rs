@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::ledger::Outcome;
 use super::percentiles::Percentiles;
+use super::sharing::Sharing;
 use crate::system;
 
 /// What `replay` found in its trace.
@@ -42,6 +43,8 @@ pub struct Report {
     resident_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<TraceFacts>,
+    #[serde(flatten)]
+    sharing: Sharing,
     unaccounted: Vec<String>,
 }
 
@@ -93,6 +96,7 @@ impl Report {
             cpu_percent: system::cpu_percent(outcome.pool_cpu, *elapsed),
             resident_bytes: outcome.resident_bytes,
             trace,
+            sharing: Sharing::new(outcome),
             unaccounted: outcome.unaccounted(),
         }
     }
@@ -181,6 +185,7 @@ impl fmt::Display for Report {
                 "{index:>6}{core:>6}{runs:>14}{requests:>14}{share_percent:>8.1}%{cpu_percent:>8.1}%"
             )?;
         }
+        self.sharing.fmt(f)?;
         if self.unaccounted.is_empty() {
             writeln!(f, "\nEvery event is accounted for.")?;
         }

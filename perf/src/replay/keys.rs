@@ -1,62 +1,14 @@
 //! Numbers a trace's distinct keys, orders them, and cuts them into contiguous ranges.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use super::key::{Key, number};
 use super::sorter::{self, Record, Sorted, Sorter};
-use super::{cells, table};
-
-/// Ends each of a key's cells. It sorts below all that a cell can go on with, a NUL included.
-const CELL_END: [u8; 2] = [0, 0];
-const ESCAPED_NUL: [u8; 2] = [0, 1];
-
-/// A key's cells, joined so that comparing the bytes compares them cell by cell.
-#[derive(Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(Vec<u8>);
-
-impl Key {
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    pub fn push(&mut self, cell: &[u8]) {
-        for &byte in cell {
-            match byte {
-                0 => self.0.extend_from_slice(&ESCAPED_NUL),
-                _ => self.0.push(byte),
-            }
-        }
-        self.0.extend_from_slice(&CELL_END);
-    }
-
-    /// With NULs still escaped, which changes neither their order nor whether they are numbers.
-    fn cells(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || {
-            let (cell, end) = rest.split_at(rest.windows(2).position(|pair| pair == CELL_END)?);
-            rest = &end[CELL_END.len()..];
-            Some(cell)
-        })
-    }
-
-    /// Respells the cells of numeric columns so that they sort as numbers, and 9.0 equals 9.
-    fn respelled(&self, numeric: &[bool]) -> Self {
-        let mut key = Self::default();
-        for (cell, &is_numeric) in self.cells().zip(numeric) {
-            match number(cell).filter(|_| is_numeric) {
-                Some(number) => key.push(&(number ^ i128::MIN).to_be_bytes()),
-                None => key.push(cell),
-            }
-        }
-        key
-    }
-}
-
-fn number(cell: &[u8]) -> Option<i128> {
-    cells::whole_number(str::from_utf8(cell).ok()?.trim())
-}
+use super::table;
+use crate::load::{MAX_TENANTS, Tenant, Tenants};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
@@ -138,6 +90,8 @@ impl KeyColumn {
 }
 
 pub struct Keys {
+    /// If there are tenants, a key's first cell names its own, ahead of those of the `columns`.
+    tenants: Option<HashSet<Vec<u8>>>,
     columns: Vec<KeyColumn>,
     /// Emptied when it is full, so a key may get several IDs.
     recent: HashMap<Key, u64>,
@@ -151,13 +105,19 @@ pub struct Keys {
 pub struct Ranges {
     /// One for each ID.
     pub placements: Sorted<Placement>,
+    pub count: u32,
+    pub tenants: Tenants,
     pub distinct_keys: u64,
     pub order: &'static str,
 }
 
 impl Keys {
     /// `memory` is in bytes.
-    pub fn new<'a>(columns: impl Iterator<Item = &'a str>, memory: usize) -> Self {
+    pub fn new<'a>(
+        columns: impl Iterator<Item = &'a str>,
+        has_tenants: bool,
+        memory: usize,
+    ) -> Self {
         let column = |name: &str| KeyColumn {
             name: name.to_owned(),
             first_text: None,
@@ -165,6 +125,7 @@ impl Keys {
             holds_hashes: true,
         };
         Self {
+            tenants: has_tenants.then(HashSet::new),
             columns: columns.map(column).collect(),
             recent: HashMap::new(),
             recent_bytes: 0,
@@ -181,7 +142,22 @@ impl Keys {
         if let Some(&id) = self.recent.get(key) {
             return Ok(id);
         }
-        for (column, cell) in self.columns.iter_mut().zip(key.cells()) {
+        let mut cells = key.cells();
+        if let Some(tenants) = &mut self.tenants
+            && let Some(name) = cells.next().filter(|name| !tenants.contains(*name))
+        {
+            const LONGEST_NAME: usize = 256;
+            ensure!(
+                name.len() <= LONGEST_NAME,
+                "line {line}: a tenant's name is over {LONGEST_NAME} bytes long"
+            );
+            ensure!(
+                tenants.len() < MAX_TENANTS,
+                "line {line}: there are more than {MAX_TENANTS} tenants, and each needs a group; merge the small ones, or leave out --tenant"
+            );
+            tenants.insert(name.to_vec());
+        }
+        for (column, cell) in self.columns.iter_mut().zip(cells) {
             column.observe(cell, line);
         }
         if self.recent_bytes > self.limit {
@@ -197,13 +173,25 @@ impl Keys {
     }
 
     /// Gives each range an equal share of the distinct keys, as a store that splits by size would.
+    /// A range also ends where a tenant's keys do.
     pub fn into_ranges(self, ranges: u32, as_text: bool) -> Result<Ranges> {
-        let limit = self.limit;
+        let (limit, has_tenants) = (self.limit, self.tenants.is_some());
+        let borders = (self.tenants.as_ref()).map_or(0, |tenants| tenants.len() as u32 - 1);
+        let count = ranges.max(borders + 1);
         let (mut entries, numeric) = self.into_order(as_text)?;
         let distinct_keys = for_each_ranked(&mut entries, |_, _| Ok(()))?;
-        let mut placements = Sorter::new(limit);
+        let (mut placements, mut tenants, mut owner) = (Sorter::new(limit), Vec::new(), None);
         for_each_ranked(&mut entries, |entry, rank| {
-            let range = (rank * u64::from(ranges) / distinct_keys) as u32;
+            let share = (rank * u64::from(count - borders) / distinct_keys) as u32;
+            let name = entry.key.cells().next().filter(|_| has_tenants);
+            if name != owner.as_deref() {
+                owner = name.map(<[u8]>::to_vec);
+                tenants.push(Tenant {
+                    name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
+                    first_range: share + tenants.len() as u32,
+                });
+            }
+            let range = share + tenants.len().saturating_sub(1) as u32;
             placements.push(Placement {
                 id: entry.id,
                 range,
@@ -211,6 +199,8 @@ impl Keys {
         })?;
         Ok(Ranges {
             placements: placements.finish()?,
+            count,
+            tenants: Tenants(tenants),
             distinct_keys,
             order: match (numeric.contains(&true), numeric.contains(&false)) {
                 (true, false) => "numeric",
@@ -223,6 +213,7 @@ impl Keys {
     /// The keys in their final order, and which columns are ordered as numbers.
     fn into_order(self, as_text: bool) -> Result<(Sorted<Entry>, Vec<bool>)> {
         drop(self.recent);
+        let first_cell = usize::from(self.tenants.is_some());
         let mut entries = self.entries.finish()?;
         if as_text {
             return Ok((entries, vec![false; self.columns.len()]));
@@ -230,7 +221,7 @@ impl Keys {
         let (mut numbers, mut counted) = (vec![0; self.columns.len()], None);
         let spellings = for_each_ranked(&mut entries, |entry, rank| {
             if counted.replace(rank) != Some(rank) {
-                for (count, cell) in numbers.iter_mut().zip(entry.key.cells()) {
+                for (count, cell) in numbers.iter_mut().zip(entry.key.cells().skip(first_cell)) {
                     *count += u64::from(number(cell).is_some());
                 }
             }
@@ -242,10 +233,11 @@ impl Keys {
         if !numeric.contains(&true) {
             return Ok((entries, numeric));
         }
+        let numeric_cells = [&[false][..first_cell], &numeric].concat();
         let mut respelled = Sorter::new(self.limit);
         for entry in entries.read()? {
             let Entry { key, id } = entry?;
-            let key = key.respelled(&numeric);
+            let key = key.respelled(&numeric_cells);
             respelled.push(Entry { key, id })?;
         }
         Ok((respelled.finish()?, numeric))
@@ -274,7 +266,7 @@ mod tests {
     /// Spaces part the keys, and commas their cells.
     fn ranges_with(memory: usize, column: &str, ranges: u32, as_text: bool) -> Vec<u32> {
         let first = column.split(' ').next().unwrap();
-        let mut keys = Keys::new(first.split(','), memory);
+        let mut keys = Keys::new(first.split(','), false, memory);
         let mut id_of = |cells: &str| {
             let mut key = Key::default();
             cells.split(',').for_each(|cell| key.push(cell.as_bytes()));
@@ -313,6 +305,40 @@ mod tests {
         assert_eq!(ranges_of("1,23 12,3 1,3 2,1", 4, false), [1, 3, 0, 2]);
         assert_eq!(ranges_of("ab,10 a,10 a,9 a\0,1", 4, false), [3, 1, 0, 2]);
         assert_eq!(ranges_of("ab,c a,bc", 2, false), [1, 0]);
+    }
+
+    #[test]
+    fn no_range_has_keys_of_two_tenants() {
+        let rows = [
+            ("b", "10"),
+            ("a", "5"),
+            ("c", "5"),
+            ("b", "9"),
+            ("b", "8"),
+            ("b", "7"),
+        ];
+        for (asked, expected) in [(1, [1, 0, 2, 1, 1, 1]), (5, [3, 0, 4, 2, 2, 1])] {
+            let mut keys = Keys::new(["key"].into_iter(), true, 1 << 20);
+            for (tenant, cell) in rows {
+                let mut key = Key::default();
+                key.push(tenant.as_bytes());
+                key.push(cell.as_bytes());
+                keys.id(&key, 1).unwrap();
+            }
+            let mut cut = keys.into_ranges(asked, false).unwrap();
+            let placed: Vec<_> = cut
+                .placements
+                .read()
+                .unwrap()
+                .map(|found| found.unwrap().range)
+                .collect();
+            assert_eq!(
+                (&placed[..], cut.count, cut.order),
+                (&expected[..], asked.max(3), "numeric")
+            );
+            let owner = |range| &cut.tenants.0[usize::from(cut.tenants.of(range).unwrap())].name;
+            assert!(placed.into_iter().map(owner).eq(rows.map(|row| row.0)));
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod cells;
 mod clock;
 mod header;
+mod key;
 mod keys;
 mod pace;
 mod resemblance;
@@ -39,6 +40,9 @@ pub struct Args {
     /// The column that says how many requests a row stands for
     #[arg(long, value_name = "COLUMN")]
     count: Option<String>,
+    /// The column of tenants: each gets ranges and a group of its own
+    #[arg(long, value_name = "COLUMN")]
+    tenant: Option<String>,
     #[command(flatten)]
     layout: Layout,
     /// Contiguous key ranges, each a processor with an equal share of the distinct keys
@@ -141,7 +145,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut trace = Trace::read(args).with_context(|| terminal::input_name(&args.file))?;
     args.validate_span(trace.facts.recorded_seconds.unwrap_or(0.0))?;
     let output = Output::prepare(&args.run)?;
-    let setup = args.run.setup(args.ranges);
+    let setup = args.run.setup(trace.ranges, trace.tenants.clone());
     let Some(speed) = args.speed() else {
         let outcome = Node::drive(&setup, trace.facts.requests, |node| {
             trace.requests()?.try_for_each(|request| {

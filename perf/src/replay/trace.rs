@@ -9,11 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Args;
 use super::cells;
 use super::clock::Clock;
-use super::keys::{Key, Keys};
+use super::key::Key;
+use super::keys::Keys;
 use super::sorter::{self, Record, Sorted, Sorter};
 use super::table::{Column, Table};
 use crate::flags::HIGHEST_COST;
-use crate::load::TraceFacts;
+use crate::load::{Tenants, TraceFacts};
 use crate::terminal::{self, Progress};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -94,7 +95,8 @@ impl Record for KeyedRow {
 pub struct Trace {
     rows: Sorted<Row>,
     earliest: f64,
-
+    pub ranges: u32,
+    pub tenants: Tenants,
     pub facts: TraceFacts,
 }
 
@@ -109,7 +111,7 @@ impl Trace {
 
         // Logs are often written in order of completion, not of arrival.
         let mut by_time = Sorter::new(memory);
-        let mut per_range = vec![0_u64; args.ranges as usize];
+        let mut per_range = vec![0_u64; ranges.count as usize];
         let (mut earliest, mut latest) = (f64::INFINITY, f64::NEG_INFINITY);
         let mut placements = ranges.placements.read()?;
         let (mut placed_key, mut range) = (None, 0);
@@ -125,6 +127,8 @@ impl Trace {
         Ok(Self {
             rows: by_time.finish()?,
             earliest,
+            ranges: ranges.count,
+            tenants: ranges.tenants,
             facts: TraceFacts {
                 requests: per_range.iter().sum(),
                 keys: ranges.distinct_keys,
@@ -161,17 +165,22 @@ fn read_rows(
     memory: usize,
     progress: &mut Progress,
 ) -> Result<(Sorter<KeyedRow>, Keys)> {
-    let optional = [&args.time, &args.size, &args.count].map(Option::as_deref);
+    let optional = [&args.time, &args.size, &args.count, &args.tenant].map(Option::as_deref);
     let wanted: Vec<&str> = iter::once(args.key.as_str())
         .chain(optional.into_iter().flatten())
         .collect();
     let mut table = Table::new(terminal::open(&args.file)?, &args.layout, &wanted)?;
     let key_columns = table.columns(&args.key)?;
-    let [time, size, count] = optional.map(|name| name.map(|name| table.column(name)).transpose());
-    let (time, size, count) = (time?, size?, count?);
+    let [time, size, count, tenant] =
+        optional.map(|name| name.map(|name| table.column(name)).transpose());
+    let (time, size, count, tenant) = (time?, size?, count?, tenant?);
 
     let mut rows = Sorter::new(memory);
-    let mut keys = Keys::new(key_columns.iter().map(|column| column.name), memory);
+    let mut keys = Keys::new(
+        key_columns.iter().map(|column| column.name),
+        tenant.is_some(),
+        memory,
+    );
     let mut clock = Clock::new(args.time_unit, args.time_format.as_deref());
     let (mut key, mut totals_row) = (Key::default(), TotalsRow::default());
     let (mut rows_read, mut has_requests, mut total_bytes) = (0_u64, false, 0_u64);
@@ -183,7 +192,7 @@ fn read_rows(
         }
         totals_row.refuse(&table)?;
         key.clear();
-        for column in &key_columns {
+        for column in tenant.iter().chain(&key_columns) {
             key.push(table.bytes(column)?);
         }
         let row = Row {

@@ -6,4 +6,5 @@ mod load;
 mod program;
 mod replay;
 mod sizing;
+mod tenants;
 mod trace_formats;

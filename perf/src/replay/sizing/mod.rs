@@ -1,6 +1,7 @@
 //! Finds the fewest workers that keep a trace's p99 wait within a target.
 
 mod answer;
+mod fair_queue;
 mod simulation;
 
 use std::collections::BTreeSet;
@@ -43,7 +44,7 @@ pub fn size(
     let simulate = |paced: &mut Paced<'_>, stretch: Stretch, workers: usize| {
         let mut progress = Progress::new();
         progress.show(&format!("simulating a pool of {workers}"));
-        simulation::waits(paced.arrivals(stretch)?, setup.ranges, workers).map(|waits| waits.p99())
+        simulation::waits(paced.arrivals(stretch)?, setup, workers).map(|waits| waits.p99())
     };
     let (estimate, estimated_p99) =
         fewest(most, target, |workers| simulate(paced, whole, workers))?;
