@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use turnwheel::{Context, Error, Events, Handle, ProcessorId, ProcessorOptions};
+use turnwheel::{Context, Error, Events, Handle, ProcessorId, ProcessorOptions, mailbox};
 
 use crate::support::*;
 
@@ -189,6 +189,35 @@ fn each_run_gets_a_fresh_budget_of_units() {
         for _ in 0..2 {
             handle.schedule(id, A).unwrap();
             assert_eq!(seen.next(), [(10, true), (1, true), (0, false), (0, false)]);
+        }
+    });
+}
+
+#[test]
+fn a_drain_ends_within_two_slow_messages_whatever_came_before() {
+    watchdog(|| {
+        for cheap in [0, 1, 2, 7, 20, 100] {
+            let (_scheduler, handle) = start(pool(1));
+            let reservation = handle.reserve(ProcessorOptions::new()).unwrap();
+            let (sender, mut receiver) =
+                mailbox::Builder::new(200).build(&handle, reservation.id(), A);
+            (0..cheap + 6).for_each(|number| sender.try_send(number >= cheap).unwrap());
+            let (report, slow_per_run) = log();
+            let consumer = move |_: Events, cx: &mut Context<'_>| {
+                let mut slow = 0;
+                let left = receiver.drain(cx, |is_slow, _| {
+                    slow += u32::from(is_slow);
+                    busy_for(2 * MS * u32::from(is_slow));
+                });
+                _ = report.send(slow);
+                if left.is_empty() { STOPPED } else { left }
+            };
+            reservation.start(consumer).unwrap();
+            let runs = slow_per_run.until_dropped();
+            assert!(
+                runs.iter().sum::<u32>() == 6 && runs.iter().all(|&slow| slow <= 2),
+                "{runs:?}"
+            );
         }
     });
 }

@@ -5,14 +5,17 @@
 //! process to themselves are in `tests/scheduler_*.rs`.
 
 mod support;
+mod tenants;
 
 mod blocking_fairness;
+mod background;
 mod blocking_lane;
 mod builder;
 mod delivery;
 mod fairness;
 mod futures;
 mod group_commit;
+mod groups;
 mod ids;
 mod mailbox;
 mod mailbox_fairness;
@@ -31,6 +34,8 @@ mod pinning;
 mod priority;
 mod reentrancy;
 mod requests;
+mod scale;
+mod shares_property;
 mod shutdown;
 mod stalls;
 mod stealing;
@@ -38,6 +43,7 @@ mod step_mode;
 mod stop;
 mod stress;
 mod ticks;
+mod timer_wheel;
 mod timers;
 mod turns;
 mod wakers;

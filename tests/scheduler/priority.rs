@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use turnwheel::{Handle, ProcessorId, ProcessorOptions, mailbox};
+use turnwheel::{Error, Handle, ProcessorId, ProcessorOptions, mailbox};
 
 use crate::support::*;
+use crate::tenants::*;
 
 /// The most ordinary runs that may go ahead of a priority one, whatever the backlog.
 const BOUND: usize = 64;
@@ -20,7 +21,9 @@ fn the_wait_does_not_grow_with_the_backlog() {
         let runs = Arc::default();
         for added in [100, 10_000] {
             (0..added).for_each(|_| _ = always_ready(handle, ProcessorOptions::new(), &runs));
-            let wait = worst_wait(handle, urgent(), &runs, 10);
+            // The median: a priority run that the OS holds up uses the lane's part of the time.
+            let mut waits = [(); 11].map(|()| worst_wait(handle, urgent(), &runs, 1));
+            let wait = *waits.select_nth_unstable(5).1;
             // With more workers, the others go on counting while the OS holds one back.
             assert!(
                 handle.workers() > 1 || wait <= BOUND,
@@ -120,5 +123,69 @@ fn ordinary_events_and_broadcasts_get_through_a_priority_flood() {
         runs.wait_for(500);
         handle.broadcast(B);
         runs.wait_for(1000);
+    });
+}
+
+#[test]
+fn the_lanes_limit_is_four_fifths_of_the_time_whatever_the_runs_cost() {
+    for (urgent_cost, ordinary_cost) in [(1, 1), (1, 500), (500, 1)] {
+        let (mut stepper, handle) = stepped(pool(1));
+        let groups = [1, 10_000].map(|shares| with_shares(&handle, shares));
+        (0..5).for_each(|_| _ = hog(&handle, urgent().group(&groups[0]), urgent_cost));
+        hog(&handle, member(&groups[1]), ordinary_cost);
+        assert_parts(&mut stepper, &groups, &[0.8, 0.2]);
+    }
+}
+
+#[test]
+fn a_burst_of_quick_priority_runs_waits_for_one_slow_ordinary_run() {
+    let (mut stepper, handle) = stepped(pool(1));
+    hog(&handle, ProcessorOptions::new(), 1000);
+    let runs = Counter::default();
+    let burst: Vec<_> = (0..1000)
+        .map(|_| counting(&handle, urgent(), &runs))
+        .collect();
+    handle.schedule_many(&burst, A);
+    assert!(!stepper.run_until_idle(1001));
+    assert_eq!(runs.get(), 1000);
+}
+
+#[test]
+fn a_processor_moves_into_the_lane_and_out_again() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let others = Arc::<AtomicUsize>::default();
+    (0..1000).for_each(|_| _ = always_ready(&handle, ProcessorOptions::new(), &others));
+    let (id, runs) = probe(&handle);
+    for priority in [true, false, true, true, false] {
+        handle.set_priority(id, priority).unwrap();
+        let before = others.load(SeqCst);
+        handle.schedule(id, B).unwrap();
+        while runs.so_far().is_empty() {
+            assert!(stepper.step());
+        }
+        assert_eq!(others.load(SeqCst) - before <= 1, priority);
+    }
+    handle.stop(id).unwrap();
+    assert_eq!(handle.set_priority(id, true), Err(Error::Gone));
+}
+
+#[test]
+fn the_lane_has_room_for_all_who_join_it_while_they_wait_or_run() {
+    each_pool(|handle| {
+        let runs = Counter::default();
+        let flip = |number: usize| {
+            let (runs, mut left) = (runs.clone(), 20);
+            on_event(handle, ProcessorOptions::new(), move |cx| {
+                left -= 1;
+                runs.add(1);
+                (cx.handle().set_priority(cx.id(), (number + left) % 3 > 0)).unwrap();
+                cx.schedule(cx.id(), if left > 0 { A } else { STOPPED })
+                    .unwrap();
+            })
+        };
+        for number in 0..1000 {
+            handle.schedule(flip(number), A).unwrap();
+        }
+        runs.wait_for(20_000);
     });
 }

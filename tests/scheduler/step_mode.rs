@@ -197,3 +197,55 @@ fn stepping_leaves_the_thread_free_to_wait_for_a_real_pool() {
         );
     });
 }
+
+#[test]
+fn a_loop_on_the_budget_ends_with_the_slice_and_moves_no_clock() {
+    let (mut stepper, handle) = stepped(pool(1).time_slice(MS / 4));
+    let (id, _) = probe(&handle);
+    let count = |_: &mut Probe, cx: &mut Context<'_>| (0..).take_while(|_| cx.has_budget()).count();
+    let mut reply = handle.request(id, count).unwrap();
+    settle(&mut stepper);
+    assert_eq!(
+        (reply.try_take(), handle.now()),
+        (Some(Ok(250)), Duration::ZERO)
+    );
+}
+
+#[test]
+fn ids_and_timers_hash_alike_in_each_run_of_a_seed() {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    let hash = || {
+        let (_stepper, handle) = stepped(pool(1));
+        let (id, _) = probe(&handle);
+        let timer = handle.schedule_after(id, A, HOUR).unwrap();
+        (
+            id,
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((id, timer)),
+        )
+    };
+    let (first, second) = (hash(), hash());
+    assert!(first.0 != second.0 && first.1 == second.1);
+}
+
+#[test]
+fn with_shuffling_the_seed_explores_orders_on_one_worker_within_the_bound() {
+    let order = |seed: u64, count: usize| {
+        let mut stepper = pool(1).build_stepped(seed).unwrap();
+        stepper.shuffle(true);
+        let (handle, (sender, order)) = (stepper.handle(), log());
+        for number in 0..count {
+            let sender = sender.clone();
+            let id = on_event(&handle, ProcessorOptions::new(), move |_| {
+                _ = sender.send(number)
+            });
+            handle.schedule(id, A).unwrap();
+        }
+        settle(&mut stepper);
+        order.so_far()
+    };
+    let orders: std::collections::BTreeSet<_> = (0..100).map(|seed| order(seed, 3)).collect();
+    assert_eq!(orders.len(), 6);
+    let long = order(7, 500);
+    assert_eq!(long, order(7, 500));
+    assert!(long.len() == 500 && (0..500).all(|place| long[place].abs_diff(place) < 16));
+}

@@ -63,6 +63,12 @@ impl<T> Receiver<T> {
         let mut next = last
             .or_else(|| loan.reader.as_mut()?.next())
             .map(|first| receive(first, wakeups));
+        // The clock is read before the first message and after every second one, which is enough to
+        // end within two messages of the slice.
+        if loan.reader.is_some() {
+            cx.has_budget();
+        }
+        let mut reads_clock = false;
         while let Some(message) = next {
             cx.charge(1);
             each(message, cx);
@@ -70,9 +76,11 @@ impl<T> Receiver<T> {
                 break;
             };
             // After a stop there may be no later run, so the budget no longer applies.
-            if !cx.has_budget() && cx.handle().check(cx.id()).is_ok() {
+            let has_budget = cx.remaining() > 0 && (!reads_clock || cx.has_budget());
+            if !has_budget && cx.handle().check(cx.id()).is_ok() {
                 return self.queue.flag;
             }
+            reads_clock = !reads_clock;
             next = reader
                 .next()
                 .map(|entry| receive(entry, Wakeups::default()));

@@ -26,32 +26,30 @@ pub(super) enum Spent {
 /// Each is the time that its holder may take now.
 pub(super) struct Credits {
     priority: i64,
+    /// Pays the lane's debts, but never lets it go on before an ordinary run.
+    priority_reserve: i64,
     background: i64,
     sweep: i64,
-    priority_burst: i64,
-    background_turn: i64,
+    pace: Pace,
 }
 
 impl Credits {
     pub(super) fn new(pace: Pace) -> Self {
         Self {
             priority: pace.priority_burst as i64,
+            priority_reserve: pace.priority_reserve as i64,
             background: 0,
             sweep: MAX_SWEEP,
-            priority_burst: pace.priority_burst as i64,
-            background_turn: pace.background_turn as i64,
+            pace,
         }
     }
 
     pub(super) fn record(&mut self, spent: Spent, time: Nanos, is_background_waiting: bool) {
         let time = time.min(MAX_DEBT as Nanos) as i64;
-        self.priority = match (spent, PRIORITY_PARTS * time) {
-            (Spent::Priority, _) => (self.priority - time).max(-MAX_DEBT),
-            (_, earned) => {
-                let ceiling = self.priority_burst.max(earned).max(self.priority);
-                (self.priority + earned).min(ceiling)
-            }
-        };
+        match spent {
+            Spent::Priority => self.spend_priority(time),
+            _ => self.earn_priority(PRIORITY_PARTS * time),
+        }
         // Kept in the foreground's time, so that short runs lose nothing to rounding.
         let cost = time * FOREGROUND_PARTS;
         self.background = match spent {
@@ -63,17 +61,33 @@ impl Credits {
         self.sweep = (self.sweep + time).min(MAX_SWEEP);
     }
 
+    fn spend_priority(&mut self, time: i64) {
+        let paid = (time - self.priority).clamp(0, self.priority_reserve);
+        self.priority_reserve -= paid;
+        self.priority = (self.priority + paid - time).max(-MAX_DEBT);
+    }
+
+    fn earn_priority(&mut self, earned: i64) {
+        let ceiling = earned
+            .max(self.pace.priority_burst as i64)
+            .max(self.priority);
+        let surplus = (self.priority + earned - ceiling).max(0);
+        self.priority += earned - surplus;
+        self.priority_reserve =
+            (self.priority_reserve + surplus).min(self.pace.priority_reserve as i64);
+    }
+
     pub(super) fn allows_priority(&self) -> bool {
         self.priority > 0
     }
 
     /// The lane owes nothing for time that no ordinary work wanted.
     pub(super) fn forgive_priority(&mut self) {
-        self.priority = self.priority_burst;
+        self.priority = self.pace.priority_burst as i64;
     }
 
     pub(super) fn is_background_due(&self) -> bool {
-        self.background >= self.background_turn * FOREGROUND_PARTS
+        self.background >= self.pace.background_turn as i64 * FOREGROUND_PARTS
     }
 
     /// Sweeps get at most half of the time while there are runs to make.

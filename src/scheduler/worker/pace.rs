@@ -15,6 +15,8 @@ pub(super) struct Pace {
     pub(super) quantum: Nanos,
     /// The burst that the priority lane may take at once.
     pub(super) priority_burst: Nanos,
+    /// What it saves up against single runs that overshoot, as when the OS holds the worker back.
+    pub(super) priority_reserve: Nanos,
     /// How long background work keeps its budget in one of its rare turns under a full load.
     pub(super) background_turn: Nanos,
 }
@@ -26,6 +28,7 @@ impl Pace {
         look_interval: 64 * MICROSECOND,
         quantum: 0,
         priority_burst: 4 * MICROSECOND,
+        priority_reserve: 0,
         background_turn: 10 * MICROSECOND,
     };
 
@@ -37,6 +40,7 @@ impl Pace {
             // Each quantum writes to its group's account, which all workers share.
             quantum: (4 * workers as Nanos).max(50) * MICROSECOND,
             priority_burst: 2_000 * MICROSECOND,
+            priority_reserve: 20_000 * MICROSECOND,
             background_turn: 100 * MICROSECOND,
         }
     }
