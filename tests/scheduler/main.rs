@@ -7,8 +7,8 @@
 mod support;
 mod tenants;
 
-mod blocking_fairness;
 mod background;
+mod blocking_fairness;
 mod blocking_lane;
 mod builder;
 mod delivery;
