@@ -131,6 +131,11 @@ const GROUPS: &[Group] = &[
         workloads: feeds::WORKLOADS,
     },
     Group {
+        name: "fairness",
+        by_default: true,
+        workloads: workloads::FAIRNESS,
+    },
+    Group {
         name: "scale",
         by_default: false,
         workloads: workloads::SCALE,
@@ -148,8 +153,19 @@ impl Group {
     }
 }
 
+pub fn figures() -> impl Iterator<Item = &'static Figure> {
+    GROUPS.iter().flat_map(Group::figures)
+}
+
+/// Whether a ratio against tokio says something: not of a speed-up, nor where it has no groups.
+pub fn is_charted(figure: &Figure) -> bool {
+    let is_this = |other: &Figure| other.name == figure.name;
+    let mut fairness = workloads::FAIRNESS.iter().flat_map(|it| it.figures);
+    figure.unit != "x" && default_figures().any(is_this) && !fairness.any(is_this)
+}
+
 /// The figures that `compare` measures when given no names.
-pub fn default_figures() -> impl Iterator<Item = &'static Figure> {
+fn default_figures() -> impl Iterator<Item = &'static Figure> {
     GROUPS
         .iter()
         .filter(|group| group.by_default)
@@ -179,7 +195,11 @@ pub fn select(names: &[String]) -> Result<Vec<(&'static Workload, Vec<&str>)>> {
     for name in names {
         match GROUPS.iter().find(|group| group.name == name) {
             Some(group) => wanted.extend(group.figures().map(|figure| figure.name)),
-            None => wanted.push(name),
+            // A name brings the workload's figures that are named after it, as `flood-p99` is.
+            None => {
+                let names = find(name)?.figures.iter().map(|figure| figure.name);
+                wanted.extend(names.filter(|figure| figure.starts_with(name.as_str())));
+            }
         }
     }
     let mut selection: Vec<(&Workload, Vec<&str>)> = Vec::new();

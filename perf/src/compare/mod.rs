@@ -29,7 +29,7 @@ use crate::{flags, system};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Workloads or groups to run [default: core messages services feeds]
+    /// Workloads or groups to run [default: core messages services feeds fairness]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<String>,
     /// Print the names of all workloads and groups
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, default_value_t = 5, default_value_if("quick", "true", "1"), value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Length of one measurement
-    #[arg(long, default_value = "0.4", default_value_if("quick", "true", "0.1"), value_parser = flags::duration)]
+    #[arg(long, default_value = "0.3", default_value_if("quick", "true", "0.1"), value_parser = flags::duration)]
     seconds: Duration,
     /// A rough look: one round of 0.1 s, unless --rounds or --seconds says otherwise
     #[arg(long)]

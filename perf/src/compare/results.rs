@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::catalog::{Better, Figure, Target};
 use super::samples::{Column, Record};
+use super::trial::Engine;
 
 const TURNWHEEL: &str = "turnwheel";
 /// As a peer, it stands for the best of the engines whose names start so.
@@ -34,7 +35,7 @@ impl Row {
     /// How many times better turnwheel is than the best of `family`.
     pub fn ratio(&self, family: &str) -> Option<f64> {
         let (ours, theirs) = (self.ours()?.value, self.best(family)?.value);
-        Some(self.figure.advantage(ours, theirs))
+        Some(self.figure.advantage(ours, theirs)).filter(|ratio| ratio.is_finite())
     }
 
     /// The ratio of the medians, then the lowest and highest ratio of a pair of samples.
@@ -73,7 +74,9 @@ impl Row {
 
     pub fn hop_cell(&self) -> String {
         let hop = self.records.first().and_then(|record| record.hop_ns);
-        hop.map_or("?".to_owned(), |hop| hop.to_string())
+        let fewest = self.records.iter().map(|record| record.samples.len()).min();
+        let hop = hop.map_or("?".to_owned(), |hop| hop.to_string());
+        format!("{hop} ({})", fewest.unwrap_or(0))
     }
 }
 
@@ -97,6 +100,8 @@ impl Table {
         }
         let mut peers = families.clone();
         peers.retain(|&peer| peer != TURNWHEEL && families.contains(&TURNWHEEL));
+        // It runs few workloads, and their values say enough.
+        peers.retain(|&peer| peer != Engine::NoGroups.name());
         Self {
             families,
             peers,
@@ -157,7 +162,7 @@ impl Table {
         if self.families.contains(&TOKIO) {
             let _ = write!(line, "  {design:<18}");
         }
-        let _ = write!(line, "{hop:>4}  {floor:<8}{aim:<5}{verdict}");
+        let _ = write!(line, "{hop:>9}  {floor:<9}{aim:<5}{verdict}");
         format!("{}\n", line.trim_end())
     }
 
@@ -166,7 +171,7 @@ impl Table {
         if !self.peers.is_empty() {
             text += "Above 1x, turnwheel is better. In brackets: the worst and best pair.\n";
         }
-        text += "hop: nanoseconds from core to core in the samples used; ? if they share none.\n";
+        text += "hop: ns from core to core in the samples used, or ?, and the fewest samples of an engine.\n";
         let judged = self.met + self.missed.len();
         if judged > 0 {
             let _ = writeln!(text, "Targets met: {} of {judged}.", self.met);
@@ -186,7 +191,6 @@ pub fn rounded(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::trial::Engine;
     use super::*;
 
     fn row(figure: &'static Figure, values: &[(&str, f64)]) -> Row {

@@ -1,5 +1,6 @@
 //! The samples of one figure, and the records that sum them up.
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Figure;
@@ -21,6 +22,13 @@ pub struct Record {
     pub hop_ns: Option<f64>,
     #[serde(default)]
     pub cpu: String,
+}
+
+impl Record {
+    /// The engine's name, if it is one of this build's and so is safe to put into an image or a page.
+    pub fn known_engine(&self) -> Option<&'static str> {
+        Engine::from_str(&self.engine, false).ok().map(Engine::name)
+    }
 }
 
 /// A contestant: an engine of this build, or turnwheel in another build.

@@ -23,6 +23,7 @@ pub enum Engine {
     TokioBroadcast,
     TokioPhases,
     TokioLocalPhases,
+    NoGroups,
 }
 
 impl Engine {
@@ -37,6 +38,7 @@ impl Engine {
             Self::TokioBroadcast => "tokio-broadcast",
             Self::TokioPhases => "tokio-phases",
             Self::TokioLocalPhases => "tokio-local-phases",
+            Self::NoGroups => "no-groups",
         }
     }
 

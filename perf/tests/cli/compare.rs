@@ -27,13 +27,16 @@ fn check(workloads: &str, engines: &str) {
         "",
     )
     .text();
+    assert_eq!(measured(&output), each_on(workloads, engines));
+}
+
+fn each_on(workloads: &str, engines: &str) -> Vec<String> {
     let on_each = |workload| {
         words(engines)
             .into_iter()
             .map(move |it| format!("{workload} {it}"))
     };
-    let expected: Vec<String> = words(workloads).into_iter().flat_map(on_each).collect();
-    assert_eq!(measured(&output), expected);
+    words(workloads).into_iter().flat_map(on_each).collect()
 }
 
 /// The workloads with a million processors share their code with these, and are slow unoptimised.
@@ -92,6 +95,19 @@ fn feed_workloads_pass_their_own_checks_on_every_engine() {
     if cfg!(target_os = "linux") {
         check("feed-memory", "turnwheel tokio tokio-vec");
     }
+}
+
+#[test]
+fn fairness_workloads_pass_their_own_checks_and_a_name_brings_its_figures() {
+    let output = run("compare flood background --quick --seconds 10ms --json", "").text();
+    let figures = "flood flood-p99 flood-calm-p99 flood-added-p99 background background-time";
+    assert_eq!(
+        measured(&output),
+        each_on(figures, "turnwheel tokio tokio-local no-groups")
+    );
+    check("blocked blocked-31 lone-128w", "turnwheel tokio");
+    check("priority-burst", "turnwheel tokio tokio-local");
+    check("shares shares-one-shard groups-1000", "turnwheel");
 }
 
 #[test]

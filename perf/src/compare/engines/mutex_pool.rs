@@ -139,8 +139,8 @@ impl Pool for MutexPool {
         mut job: impl FnMut() -> J,
     ) -> Result<Vec<Id>> {
         let home = |index| match placement {
-            Placement::FirstShard => 0,
-            Placement::Anywhere | Placement::Priority => index,
+            Placement::Shard(shard) => shard,
+            _ => index,
         };
         self.spawn_linked(count, home, |_, _| job())
     }

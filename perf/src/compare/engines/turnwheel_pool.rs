@@ -1,16 +1,47 @@
 //! turnwheel, with its default settings.
 
-use anyhow::Result;
-use turnwheel::{Context, Events, Handle, Processor, ProcessorId, ProcessorOptions, Scheduler};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use super::{After, Job, Placement, Pool};
-use crate::compare::trial::Trial;
+use anyhow::Result;
+use turnwheel::{
+    Context, Events, Group, GroupOptions, Handle, Processor, ProcessorId, ProcessorOptions,
+    Scheduler,
+};
+
+use super::{After, Job, Placement, Pool, Tenant};
+use crate::compare::trial::{Engine, Trial};
 
 const WORK: Events = Events::QUEUED_DATA;
 
 pub struct TurnwheelPool {
     handle: Handle,
+    /// By tenant. `None` for the engine that leaves all in the default group.
+    groups: Option<HashMap<usize, Group>>,
     _scheduler: Scheduler,
+}
+
+impl TurnwheelPool {
+    fn options_of(&mut self, tenant: Tenant) -> Result<ProcessorOptions> {
+        let mut options = ProcessorOptions::new();
+        if let Some(shard) = tenant.shard {
+            options = options.shard(shard);
+        }
+        let Some(groups) = &mut self.groups else {
+            return Ok(options);
+        };
+        let group = match groups.entry(tenant.number) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let shared = GroupOptions::new().shares(tenant.shares);
+                new.insert(
+                    self.handle
+                        .create_group(shared.background(tenant.is_background))?,
+                )
+            }
+        };
+        Ok(options.group(group))
+    }
 }
 
 struct Hosted<J>(J);
@@ -33,6 +64,7 @@ impl Pool for TurnwheelPool {
         let scheduler = trial.turnwheel(workers).build()?;
         Ok(Self {
             handle: scheduler.handle(),
+            groups: (trial.engine != Engine::NoGroups).then(HashMap::new),
             _scheduler: scheduler,
         })
     }
@@ -47,7 +79,8 @@ impl Pool for TurnwheelPool {
         for _ in 0..count {
             let options = match placement {
                 Placement::Anywhere => ProcessorOptions::new(),
-                Placement::FirstShard => ProcessorOptions::new().shard(0),
+                Placement::Tenant(tenant) => self.options_of(tenant)?,
+                Placement::Shard(shard) => ProcessorOptions::new().shard(shard),
                 Placement::Priority => ProcessorOptions::new().priority(true),
             };
             ids.push(self.handle.register_with(options, Hosted(job()))?);
@@ -83,5 +116,14 @@ impl Pool for TurnwheelPool {
 
     fn broadcast(&self) {
         self.handle.broadcast(WORK);
+    }
+
+    #[inline]
+    fn has_budget(cx: &mut Context<'_>) -> bool {
+        cx.has_budget()
+    }
+
+    fn worker(cx: &Context<'_>) -> usize {
+        cx.worker()
     }
 }

@@ -31,12 +31,12 @@ pub enum PutOff {
 /// Mruns/s.
 pub fn put_off(trial: &Trial, how: PutOff) -> Result<f64> {
     match trial.engine {
-        Engine::Turnwheel => on_turnwheel(trial),
+        Engine::Turnwheel => on_turnwheel(trial, how),
         _ => on_tokio(trial, how),
     }
 }
 
-fn on_turnwheel(trial: &Trial) -> Result<f64> {
+fn on_turnwheel(trial: &Trial, how: PutOff) -> Result<f64> {
     const WORK: Events = Events::QUEUED_DATA;
     const EXPIRED: Events = Events::USER_0;
     let scheduler = trial.turnwheel(WORKERS).build()?;
@@ -51,9 +51,13 @@ fn on_turnwheel(trial: &Trial) -> Result<f64> {
                 }
                 count.add(1);
                 let handle = cx.handle();
-                let was_pending = timer.is_none_or(|old| handle.cancel_timer(old));
-                timer = handle.schedule_after(cx.id(), EXPIRED, TIMEOUT).ok();
-                tally::require(was_pending && timer.is_some(), NOT_PENDING);
+                if let (PutOff::Reset, Some(timer)) = (how, timer) {
+                    tally::require(handle.reset_timer(timer, TIMEOUT).is_ok(), NOT_PENDING);
+                } else {
+                    let was_pending = timer.is_none_or(|old| handle.cancel_timer(old));
+                    timer = handle.schedule_after(cx.id(), EXPIRED, TIMEOUT).ok();
+                    tally::require(was_pending && timer.is_some(), NOT_PENDING);
+                }
                 if keeps_token() { WORK } else { Events::empty() }
             })?,
         );

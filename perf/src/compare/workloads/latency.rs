@@ -1,5 +1,6 @@
 //! Workloads that time single events, from `schedule` to the run that sees them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -14,7 +15,7 @@ use crate::compare::trial::{Producer, Trial, spin_for};
 use crate::system;
 
 const BUSY_GAP: Duration = Duration::from_micros(10);
-const QUIET_GAP: Duration = Duration::from_millis(1);
+pub const QUIET_GAP: Duration = Duration::from_millis(1);
 /// Bounds the memory of a long trial, which ends early.
 const MAX_EVENTS: u128 = 10_000_000;
 
@@ -34,48 +35,79 @@ impl Log {
     }
 }
 
+/// One event every `gap`, each of which takes `cost` to handle.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub gap: Duration,
+    pub cost: Duration,
+}
+
+impl Traffic {
+    pub const fn empty(gap: Duration) -> Self {
+        Self {
+            gap,
+            cost: Duration::ZERO,
+        }
+    }
+}
+
+/// Handles every `stride`th event of the log.
 struct Probe {
     log: Arc<Log>,
     next: usize,
+    stride: usize,
+    cost: Duration,
 }
 
 impl<P: Pool> Job<P> for Probe {
     fn run(&mut self, _cx: &mut P::Context<'_>) -> After {
         let log = &*self.log;
-        let now = log.now();
+        let began = log.now();
         // An event stamped after this run began belongs to the next run.
-        let began_after = |sent: &AtomicU64| (1..=now).contains(&sent.load(Ordering::Relaxed));
+        let began_after = |sent: &AtomicU64| (1..=began).contains(&sent.load(Ordering::Relaxed));
+        let mut now = began;
         while log.sent_at.get(self.next).is_some_and(began_after) {
             log.seen_at[self.next].store(now, Ordering::Relaxed);
-            self.next += 1;
+            if !self.cost.is_zero() {
+                spin_for(self.cost);
+                now = log.now();
+            }
+            self.next += self.stride;
+            log.seen.fetch_add(1, Ordering::Release);
         }
-        log.seen.store(self.next as u64, Ordering::Release);
         After::Idle
     }
 }
 
-/// A processor that is sent one event every `gap`.
-struct Stream<P: Pool> {
-    id: P::Id,
+/// Events that go to some processors in turn.
+pub struct Stream<P: Pool> {
+    ids: Vec<P::Id>,
     log: Arc<Log>,
-    gap: Duration,
+    traffic: Traffic,
     warm_up_events: usize,
 }
 
-struct Observed {
+pub struct Observed {
     sorted_waits: Vec<u64>,
     pool_cpu_percent: f64,
 }
 
 impl Observed {
-    fn micros_at(&self, quantile: f64) -> f64 {
+    pub fn micros_at(&self, quantile: f64) -> f64 {
         let rank = (self.sorted_waits.len() as f64 * quantile).ceil() as usize;
         self.sorted_waits[rank - 1] as f64 / 1e3
     }
 }
 
 impl<P: Pool> Stream<P> {
-    fn new(trial: &Trial, pool: &mut P, placement: Placement, gap: Duration) -> Result<Self> {
+    /// Adds a processor for each of `placements`.
+    pub fn new(
+        trial: &Trial,
+        pool: &mut P,
+        placements: &[Placement],
+        traffic: Traffic,
+    ) -> Result<Self> {
+        let Traffic { gap, cost } = traffic;
         let events_in =
             |time: Duration| (time.as_nanos() / gap.as_nanos()).clamp(1, MAX_EVENTS) as usize;
         let warm_up_events = events_in(trial.warm_up());
@@ -92,24 +124,34 @@ impl<P: Pool> Stream<P> {
             seen_at: times(),
             seen: CachePadded::default(),
         });
-        let ids = pool.spawn(1, placement, || Probe {
-            log: Arc::clone(&log),
-            next: 0,
-        })?;
+        let mut ids = Vec::with_capacity(placements.len());
+        for (next, &placement) in placements.iter().enumerate() {
+            ids.extend(pool.spawn(1, placement, || Probe {
+                log: Arc::clone(&log),
+                next,
+                stride: placements.len(),
+                cost,
+            })?);
+        }
         Ok(Self {
-            id: ids[0],
+            ids,
             log,
-            gap,
+            traffic,
             warm_up_events,
         })
     }
 
-    fn observe(self, pool: &P, producer: Producer) -> Result<Observed> {
+    /// The cost of all its events.
+    pub fn work(&self) -> Duration {
+        self.traffic.cost * self.log.sent_at.len() as u32
+    }
+
+    pub fn observe(self, pool: &P, producer: Producer) -> Result<Observed> {
         let log = &*self.log;
-        let (warm_up, measured) = log.sent_at.split_at(self.warm_up_events);
-        self.send(pool, warm_up);
+        let measured = &log.sent_at[self.warm_up_events..];
+        self.send(pool, 0..self.warm_up_events);
         let (start, cpu_before) = (Instant::now(), system::other_threads_cpu()?);
-        self.send(pool, measured);
+        self.send(pool, self.warm_up_events..log.sent_at.len());
         producer.wait_for("events", log.sent_at.len() as u64, || {
             log.seen.load(Ordering::Acquire)
         })?;
@@ -126,26 +168,32 @@ impl<P: Pool> Stream<P> {
         })
     }
 
-    fn send(&self, pool: &P, stamps: &[AtomicU64]) {
+    fn send(&self, pool: &P, events: Range<usize>) {
         let mut due = Instant::now();
-        for stamp in stamps {
+        for event in events {
             let now = Instant::now();
             // A producer that was held up does not catch up in a burst.
-            due = (due + self.gap).max(now);
-            if self.gap < QUIET_GAP {
+            due = (due + self.traffic.gap).max(now);
+            if self.traffic.gap < QUIET_GAP {
                 spin_for(due - now);
             } else {
                 thread::sleep(due - now);
             }
-            stamp.store(self.log.now(), Ordering::Relaxed);
-            pool.schedule(self.id);
+            self.log.sent_at[event].store(self.log.now(), Ordering::Relaxed);
+            pool.schedule(self.ids[event % self.ids.len()]);
         }
     }
 }
 
 fn observe_alone<P: Pool>(trial: &Trial, gap: Duration) -> Result<Observed> {
     let mut pool = P::start(trial, 1)?;
-    Stream::new(trial, &mut pool, Placement::Anywhere, gap)?.observe(&pool, trial.producer(1))
+    Stream::new(
+        trial,
+        &mut pool,
+        &[Placement::Anywhere],
+        Traffic::empty(gap),
+    )?
+    .observe(&pool, trial.producer(1))
 }
 
 /// The p99 wait in µs, with one event every 10 µs.
@@ -164,9 +212,14 @@ pub fn priority_p99<P: Pool>(trial: &Trial) -> Result<f64> {
     const BACKLOG: usize = 100_000;
     let mut pool = P::start_responsive(trial, 1)?;
     let backlog = pool.spawn(BACKLOG, Placement::Anywhere, Restless::<1>::default)?;
-    let stream = Stream::new(trial, &mut pool, Placement::Priority, QUIET_GAP)?;
+    let stream = Stream::new(
+        trial,
+        &mut pool,
+        &[Placement::Priority],
+        Traffic::empty(QUIET_GAP),
+    )?;
     let producer = trial.producer(1);
-    backlog.iter().for_each(|&id| pool.schedule(id));
+    saturated::start_backlog(&pool, &backlog)?;
     let observed = stream.observe(&pool, producer)?;
     saturated::finish(pool, BACKLOG, BACKLOG)?;
     Ok(observed.micros_at(0.99))

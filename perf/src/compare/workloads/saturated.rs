@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crossbeam_utils::CachePadded;
 
-use crate::compare::engines::{After, Job, Placement, Pool};
+use crate::compare::engines::{After, Job, Placement, Pool, Tenant};
 use crate::compare::tally::{self, Count};
 use crate::compare::trial::{Producer, Trial, millions_per_second, shuffle, spin_for};
 
@@ -39,6 +39,13 @@ pub fn finish<P>(pool: P, processors: usize, tokens: usize) -> Result<()> {
     tally::audit(processors, u64::from(tokens == processors)..=u64::MAX)
 }
 
+/// Sets always-ready processors going, and waits for as many runs. Until then they stand in the
+/// queue for outside wake-ups, ahead of the events that a workload means to time.
+pub fn start_backlog<P: Pool>(pool: &P, ids: &[P::Id]) -> Result<()> {
+    ids.iter().for_each(|&id| pool.schedule(id));
+    Producer::SLEEPING.wait_for_at_least("runs", ids.len() as u64, tally::total)
+}
+
 /// Always ready, with runs of `MICROS` microseconds.
 #[derive(Default)]
 pub struct Restless<const MICROS: u64>(Count);
@@ -47,14 +54,11 @@ impl<P: Pool, const MICROS: u64> Job<P> for Restless<MICROS> {
     #[inline]
     fn run(&mut self, _cx: &mut P::Context<'_>) -> After {
         self.0.add(1);
-        if MICROS > 0 {
+        let goes_on = keeps_token();
+        if MICROS > 0 && goes_on {
             spin_for(Duration::from_micros(MICROS));
         }
-        if keeps_token() {
-            After::RunAgain
-        } else {
-            After::Idle
-        }
+        After::again_if(goes_on)
     }
 }
 
@@ -213,18 +217,31 @@ fn steps_lasting(time: Duration) -> u32 {
     (f64::from(STEPS) * time.div_duration_f64(quickest)).round() as u32
 }
 
-/// Mruns/s of 10,000 processors that always return their flags.
-pub fn yielding<P: Pool>(trial: &Trial, workers: usize) -> Result<f64> {
+/// Mruns/s of processors that always return their flags.
+pub fn yielding<P: Pool>(trial: &Trial, workers: usize, processors: usize) -> Result<f64> {
     let mut pool = P::start(trial, workers)?;
-    let ids = pool.spawn(10_000, Placement::Anywhere, Restless::<0>::default)?;
+    let ids = pool.spawn(processors, Placement::Anywhere, Restless::<0>::default)?;
     ids.iter().for_each(|&id| pool.schedule(id));
     throughput(trial, pool, ids.len(), ids.len())
+}
+
+/// [`yielding`] on two workers with 10,000 processors in 1,000 groups, over that in one.
+pub fn yielding_in_groups<P: Pool>(trial: &Trial) -> Result<f64> {
+    const PROCESSORS: usize = 10_000;
+    const GROUPS: usize = 1_000;
+    let in_one = yielding::<P>(trial, 2, PROCESSORS)?;
+    let (mut pool, mut ids) = (P::start(trial, 2)?, Vec::new());
+    for tenant in (0..GROUPS).map(Tenant::new).map(Placement::Tenant) {
+        ids.extend(pool.spawn(PROCESSORS / GROUPS, tenant, Restless::<0>::default)?);
+    }
+    ids.iter().for_each(|&id| pool.schedule(id));
+    Ok(throughput(trial, pool, PROCESSORS, PROCESSORS)? / in_one)
 }
 
 /// Mruns/s of 64 always-ready processors with 5 µs runs, all on one shard.
 pub fn skewed<P: Pool>(trial: &Trial, workers: usize) -> Result<f64> {
     let mut pool = P::start(trial, workers)?;
-    let ids = pool.spawn(64, Placement::FirstShard, Restless::<5>::default)?;
+    let ids = pool.spawn(64, Placement::Shard(0), Restless::<5>::default)?;
     ids.iter().for_each(|&id| pool.schedule(id));
     throughput(trial, pool, ids.len(), ids.len())
 }

@@ -1,5 +1,6 @@
 //! What ticks cost, on two workers.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,20 +17,40 @@ const PROCESSORS: usize = 100_000;
 const WORKERS: usize = 2;
 const PERIOD: Duration = Duration::from_millis(500);
 
+/// The processors that have had a tick.
+static TICKING: AtomicU64 = AtomicU64::new(0);
+
 /// Counts its ticks, including those that came together.
 #[derive(Default)]
 struct Ticked(Count);
 
+impl Ticked {
+    #[inline]
+    fn add(&mut self, ticks: u32) {
+        if self.0.get() == 0 && ticks > 0 {
+            TICKING.fetch_add(1, Relaxed);
+        }
+        self.0.add(ticks.into());
+    }
+}
+
+impl Job<MutexPool> for Ticked {
+    fn run(&mut self, _cx: &mut <MutexPool as Pool>::Context<'_>) -> After {
+        self.add(1);
+        After::Idle
+    }
+}
+
 impl Processor for Ticked {
     fn run(&mut self, _: Events, cx: &mut Context<'_>) -> Events {
-        self.0.add(cx.ticks().into());
+        self.add(cx.ticks());
         Events::empty()
     }
 }
 
 impl Job<TokioPool> for Ticked {
     fn run(&mut self, wake_ups: &mut u32) -> After {
-        self.0.add((*wake_ups).into());
+        self.add(*wake_ups);
         After::Idle
     }
 }
@@ -73,7 +94,7 @@ pub fn cpu(trial: &Trial) -> Result<f64> {
         // This design has no timers: a thread broadcasts once a period.
         Engine::Mutex => {
             let mut pool = MutexPool::start(trial, WORKERS)?;
-            pool.spawn(PROCESSORS, Placement::Anywhere, Count::default)?;
+            pool.spawn(PROCESSORS, Placement::Anywhere, Ticked::default)?;
             watch(trial, created, pool, |pool| {
                 let expected = tally::total() + PROCESSORS as u64;
                 pool.broadcast();
@@ -84,13 +105,13 @@ pub fn cpu(trial: &Trial) -> Result<f64> {
         _ => {
             let runtime = Runtimes::start_with(trial, WORKERS, Builder::enable_time)?;
             for home in 0..PROCESSORS {
-                let mut count = Count::default();
+                let mut ticked = Ticked::default();
                 runtime.spawner.spawn(home, async move {
                     let first = tokio::time::Instant::now() + PERIOD;
                     let mut interval = tokio::time::interval_at(first, PERIOD);
                     loop {
                         interval.tick().await;
-                        count.add(1);
+                        ticked.add(1);
                     }
                 });
             }
@@ -118,6 +139,7 @@ fn watch<P>(
     // Half a period more keeps ticks that began together away from the edges of the window.
     pass(1)?;
     thread::sleep(PERIOD / 2);
+    Producer::SLEEPING.wait_for("first ticks", PROCESSORS as u64, || TICKING.load(Relaxed))?;
     let (start, cpu_before) = (Instant::now(), system::process_cpu()?);
     pass(periods)?;
     let percent = system::cpu_percent(system::process_cpu()? - cpu_before, start.elapsed());
