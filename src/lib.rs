@@ -22,6 +22,7 @@
 //! | send data to a processor | [`mailbox`] |
 //! | read or change its state | [`Handle::request`] |
 //! | tick it, or wake it later | [`Handle::set_ticks`], [`Handle::schedule_after`] |
+//! | share the pool among tenants, or do background work | [`Group`] |
 //! | keep a run short | [`Context::has_budget`] |
 //! | do blocking work | [`Handle::spawn_blocking`] |
 //! | share one fsync between processors | [`WorkerState`] |
@@ -84,6 +85,10 @@ struct WatcherManual;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/sharing.md")]
+struct SharingManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
