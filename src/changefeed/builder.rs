@@ -127,6 +127,9 @@ impl Builder {
             source: Arc::clone(&self.source),
             start,
         };
+        let tables: Vec<&str> = self.targets.iter().map(|it| &*it.table).collect();
+        let identity = rangefeed::Reader::new(format!("changefeed {}", tables.join(",")), start);
+        self.source.attach(&identity);
         let failed_runs = (progress.attempts as usize).min(CATCH_UP_STREAMS.len() - 1);
         let parts = Parts {
             cadence: Cadence::new(sink.flush_interval(), self.options.idle_save_interval),
@@ -137,6 +140,7 @@ impl Builder {
                 diff: encoder.fields.has_before(),
                 page_bytes: self.options.scan_page_bytes,
                 catch_up_streams: CATCH_UP_STREAMS[failed_runs],
+                identity,
                 control: Arc::clone(&control),
             },
             output: Output::new(self.decoder, encoder, Box::new(sink), self.store, control),

@@ -48,12 +48,15 @@ impl Changefeed {
 
     /// Runs the feed on this thread until it finishes, is stopped or fails.
     ///
-    /// It waits for the scheduler's workers, so don't call it on one, or in step mode.
+    /// It waits for the scheduler's workers, so in step mode [`poll`](Self::poll) instead.
     ///
     /// # Errors
     ///
-    /// As for [`poll`](Self::poll).
+    /// [`Error::WouldDeadlock`] inside a run, and otherwise as for [`poll`](Self::poll).
     pub fn run(&mut self) -> Result<(), Error> {
+        if crate::is_worker_thread() {
+            return Err(Error::WouldDeadlock);
+        }
         recv_timeout(self, Duration::MAX).map(drop)
     }
 

@@ -104,6 +104,7 @@ impl Engine {
             tables: tables.chain(self.dropped.iter().cloned()).collect(),
         })?;
         (self.saved, self.unsaved) = (frontier, Unsaved::Nothing);
+        self.input.identity.set_frontier(frontier);
         if !self.in_initial_scan {
             (self.control).record(|metrics| metrics.resolved = Some(frontier));
         }

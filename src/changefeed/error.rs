@@ -170,9 +170,9 @@ pub enum Error {
         /// How the feeds differ.
         reason: String,
     },
-    /// [`Changefeed::run`](super::Changefeed::run) was called inside a run or in step mode. The
-    /// feed is unharmed, and can be polled.
-    #[error("cannot wait for a changefeed on a worker thread or in step mode")]
+    /// [`Changefeed::run`](super::Changefeed::run) was called inside a run. The feed is unharmed,
+    /// and can be polled, or run elsewhere.
+    #[error("cannot wait for a changefeed on a worker thread")]
     WouldDeadlock,
     /// The feed was polled again after it had returned an error.
     #[error("the changefeed has already failed")]

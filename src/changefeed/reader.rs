@@ -32,6 +32,8 @@ pub(super) struct Input {
     /// How many of a table's ranges may catch up at once.
     pub catch_up_streams: usize,
     pub control: Arc<Control>,
+    /// The feed as the host sees it. Its frontier is the saved one, whose history a restart needs.
+    pub identity: rangefeed::Reader,
 }
 
 impl Input {
@@ -312,6 +314,7 @@ impl Reader {
         let table = round.timeline.version(self.table, first);
         let failed = |error| feed_error(table, error);
         let client = Client::builder(Arc::clone(&input.source))
+            .reader(input.identity.clone())
             .start(self.frontier)
             .diff(self.needs_previous(input))
             .catch_up_streams(input.catch_up_streams)

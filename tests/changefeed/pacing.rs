@@ -62,6 +62,28 @@ fn a_stop_saves_what_the_interval_held_back() {
 }
 
 #[test]
+fn the_host_is_told_to_keep_the_history_that_a_restart_would_need() {
+    let mut world = World::new(&["foo", "bar"]);
+    let needed = |world: &World| world.store().hub().report().oldest_needed();
+    let start = world.fill("foo", 3);
+    let mut feed = world.feed(&["foo", "bar"], Options::new(), &Log::new());
+    assert_eq!(needed(&world), Some(start));
+    let saved = world.catch_up(&mut feed);
+    // It reads this checkpoint, but an idle feed does not save it yet.
+    let closed = world.store().close_now();
+    work(&mut world, &mut feed);
+    assert_eq!(needed(&world), Some(saved));
+    assert!(world.settle(&mut feed).is_pending());
+    assert_eq!(needed(&world), Some(closed));
+    assert_eq!(world.store().hub().report().feeds.len(), 1);
+    drop(feed);
+    // The requests that the probe has kept name the feed too.
+    world.host.probe().streams.clear();
+    world.stepper.run_until_idle(10_000);
+    assert_eq!(needed(&world), None);
+}
+
+#[test]
 fn slow_flushes_take_at_most_a_tenth_of_the_time() {
     const FLUSH: Duration = Duration::from_millis(50);
     let mut world = World::new(&["foo"]);

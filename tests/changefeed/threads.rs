@@ -11,7 +11,7 @@ use turnwheel::changefeed::{
 };
 use turnwheel::kv::Timestamp;
 use turnwheel::memstore::{MemStore, TableBatch, Tables};
-use turnwheel::{Pinning, Scheduler};
+use turnwheel::{Context, Events, Pinning, Scheduler};
 
 use crate::log::Log;
 use crate::validators::{Truth, validate};
@@ -122,6 +122,31 @@ fn a_stopped_feed_resumes_into_the_same_file() {
         let keys: BTreeSet<i64> = lines.filter_map(|line| line["key"][0].as_i64()).collect();
         assert!(keys.into_iter().eq(0..6), "{text}");
     });
+}
+
+#[test]
+fn run_is_refused_inside_a_run_and_the_feed_is_unharmed() {
+    let scheduler = Scheduler::builder().workers(1).pinning(Pinning::Off);
+    let scheduler = scheduler.build().unwrap();
+    let (handle, log) = (scheduler.handle(), Log::new());
+    let tables = Tables::new(MemStore::new(&handle).unwrap());
+    let create = TableBatch::new().create("foo", [("a", ColumnType::Int)], ["a"]);
+    let options = Options::new().cursor(tables.write(create).unwrap());
+    tables.put("foo", [("a", 1.into())]).unwrap();
+    let options = options.end_time(tables.store().close_now().next());
+    let builder = tables.changefeed().watch("foo").options(options);
+    let (mut feed, (answer, answers)) = (builder.build(log.clone()).ok(), mpsc::channel());
+    let id = handle.register(move |_: Events, _: &mut Context<'_>| {
+        if let Some(mut feed) = feed.take() {
+            answer.send((feed.run(), feed)).unwrap();
+        }
+        Events::empty()
+    });
+    handle.schedule(id.unwrap(), Events::QUEUED_DATA).unwrap();
+    let (refusal, mut feed) = answers.recv_timeout(Duration::from_secs(120)).unwrap();
+    assert!(matches!(refusal, Err(Error::WouldDeadlock)), "{refusal:?}");
+    feed.run().unwrap();
+    assert_eq!(log.take_names(), ["foo[1]"]);
 }
 
 #[test]

@@ -79,6 +79,10 @@ impl Source for Host {
         self.tables.store().boundaries(span)
     }
 
+    fn attach(&self, reader: &rangefeed::Reader) {
+        self.tables.store().attach(reader);
+    }
+
     fn open(&self, request: &StreamRequest) -> Result<EventStream, rangefeed::Error> {
         self.probe().streams.push(request.clone());
         let forged = std::mem::take(&mut self.probe().forged);
