@@ -143,6 +143,36 @@ pub trait RowDecoder: Send + 'static {
         value: &[u8],
     ) -> Result<Vec<Datum>, HostError>;
 
+    /// [`decode_key`](Self::decode_key), into what `values` holds of an earlier key, of any table.
+    /// The feed calls this one, so a host can override it to reuse the allocations.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed.
+    fn decode_key_into(
+        &self,
+        table: &TableVersion,
+        key: &[u8],
+        values: &mut Vec<Datum>,
+    ) -> Result<(), HostError> {
+        self.decode_key(table, key).map(|key| *values = key)
+    }
+
+    /// The same for [`decode_row`](Self::decode_row).
+    ///
+    /// # Errors
+    ///
+    /// An error ends the feed.
+    fn decode_row_into(
+        &self,
+        table: &TableVersion,
+        key: &[u8],
+        value: &[u8],
+        values: &mut Vec<Datum>,
+    ) -> Result<(), HostError> {
+        self.decode_row(table, key, value).map(|row| *values = row)
+    }
+
     /// The parts of the table's index that hold the keys of a [key range](super::Target::key_range).
     ///
     /// Each bound has values for the first one or more key columns, and stands for every key that

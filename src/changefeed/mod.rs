@@ -33,6 +33,7 @@
 mod ahead;
 mod builder;
 mod catalog;
+mod changes;
 mod control;
 mod driver;
 mod encode;

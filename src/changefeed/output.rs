@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::control::Control;
 use super::progress::Progress;
 use super::{
-    Change, Encoder, Error, ProgressStore, Row, RowDecoder, RowMessage, Sink, TableVersion, Target,
+    Change, Datum, Encoder, Error, ProgressStore, Row, RowDecoder, RowMessage, Sink, TableVersion,
+    Target,
 };
 use crate::kv::{Bytes, Timestamp};
 
@@ -43,6 +44,8 @@ pub(super) struct Output {
     sink: Box<dyn Sink>,
     store: Option<Box<dyn ProgressStore>>,
     control: Arc<Control>,
+    /// The last key, `after` and `before`, whose allocations the next can use.
+    decoded: [Vec<Datum>; 3],
     batch: Batch,
     pub unflushed: bool,
     /// A row has been emitted since progress was last saved.
@@ -68,6 +71,7 @@ impl Output {
             sink,
             store,
             control,
+            decoded: Default::default(),
             batch: Batch::default(),
             unflushed: false,
             unsaved: false,
@@ -82,6 +86,7 @@ impl Output {
     }
 
     /// Call [`Self::deliver`] before emitting another table's rows, or anything else.
+    #[inline]
     pub fn emit(&mut self, target: &Target, stored: StoredChange<'_>) -> Result<(), Error> {
         let table = stored.table;
         let undecodable = |cause| Error::Decode {
@@ -89,35 +94,33 @@ impl Output {
             key: stored.key.clone(),
             cause,
         };
-        let key = (self.decoder.decode_key(table, stored.key)).map_err(undecodable)?;
-        let change = Change::new(table, &key, stored.updated)?.scanned(stored.scanned);
+        let (decoder, [key, after, before]) = (&*self.decoder, &mut self.decoded);
+        (decoder.decode_key_into(table, stored.key, key)).map_err(undecodable)?;
+        let change = Change::new(table, key, stored.updated)?;
         let range = target.key_range.as_ref();
-        if !target.owns(&key) || range.is_some_and(|it| !it.contains(table, &key)) {
+        if !target.owns(key) || range.is_some_and(|it| !it.contains(table, key)) {
             return Ok(());
         }
-        let (mut after_values, mut before_values) = (Vec::new(), Vec::new());
-        let (mut after, mut before) = (None, None);
+        let mut rows = [None, None];
         let sides = [
-            (
-                stored.value.map(|it| (table, it)),
-                &mut after_values,
-                &mut after,
-            ),
-            (stored.previous, &mut before_values, &mut before),
+            (stored.value.map(|it| (table, it)), after),
+            (stored.previous, before),
         ];
-        for (bytes, values, row) in sides {
-            let Some((version, bytes)) = bytes else {
-                continue;
-            };
-            *values = (self.decoder.decode_row(version, stored.key, bytes)).map_err(undecodable)?;
-            *row = Some(Row::new(version, values)?).filter(|row| target.matches(*row));
+        for (row, (stored_row, values)) in rows.iter_mut().zip(sides) {
+            if let Some((version, bytes)) = stored_row {
+                (decoder.decode_row_into(version, stored.key, bytes, values))
+                    .map_err(undecodable)?;
+                *row = Some(Row::new(version, values)?).filter(|row| target.matches(*row));
+            }
         }
+        let [after, before] = rows;
         if target.predicate.is_some() && after.is_none() && before.is_none() {
             return Ok(());
         }
         let before = before.filter(|_| self.encoder.fields.has_before());
-        let message = (self.encoder).encode_row(change.after(after).before(before))?;
-        self.batch.push(message);
+        let change = change.after(after).before(before).scanned(stored.scanned);
+        self.encoder.write_row(&change)?;
+        self.batch.push(self.encoder.written(&change));
         (self.unflushed, self.unsaved) = (true, true);
         self.emitted += 1;
         self.newest = self.newest.max(stored.updated);
@@ -194,6 +197,7 @@ impl Output {
 }
 
 impl Batch {
+    #[inline]
     fn push(&mut self, message: RowMessage<'_>) {
         if self.rows.is_empty() {
             message.topic.clone_into(&mut self.topic);

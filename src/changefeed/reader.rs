@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use super::ahead::Ahead;
+use super::changes::{Changes, Next};
 use super::control::Control;
 use super::key_range::KeyRange;
 use super::output::{Output, StoredChange};
@@ -73,11 +74,7 @@ enum State {
         scan: Box<Scan>,
         at: Timestamp,
     },
-    /// `held` is an item that waits for the catalog.
-    Live {
-        client: Box<Client>,
-        held: Option<Item>,
-    },
+    Live(Box<Changes>),
     Dropped,
 }
 
@@ -136,9 +133,8 @@ impl Reader {
     pub fn retry_at(&self) -> Option<Instant> {
         match &self.state {
             State::Scanning { scan, .. } => scan.retry_at(),
-            // A client is not polled behind a held item, so its deadline would only cause a spin.
-            State::Live { client, held: None } => client.retry_at(),
-            State::Live { .. } | State::Closed | State::Dropped => None,
+            State::Live(changes) => changes.retry_at(),
+            State::Closed | State::Dropped => None,
         }
     }
 
@@ -199,15 +195,17 @@ impl Reader {
         match self.state {
             State::Closed => self.open(round),
             State::Scanning { at, .. } => self.scan_page(round, at),
-            State::Live { .. } => self.follow(round),
+            State::Live(_) => self.follow(round),
             State::Dropped => Ok(()),
         }
     }
 
     fn note_ahead(&mut self, timeline: &Timeline) {
-        if let State::Live { client, .. } = &self.state {
+        if let State::Live(changes) = &self.state
+            && let Some(read) = changes.frontier()
+        {
             let limit = timeline.ceiling(self.table).min(timeline.known());
-            self.ahead.note(client.frontier(), limit);
+            self.ahead.note(read, limit);
         }
     }
 
@@ -320,14 +318,12 @@ impl Reader {
             .catch_up_streams(input.catch_up_streams)
             .restart_on_failure(true)
             .backoff(input.backoff.clone());
-        let mut client = Box::new(client.build().map_err(failed)?);
+        let mut client = client.build().map_err(failed)?;
         let starts = self.ahead.starts(&self.spans(table, host)?, self.frontier);
         for (span, start) in starts.entries() {
             client.add_span(span, start).map_err(failed)?;
         }
-        // The client announces only what rises beyond its start.
-        let held = Some(Item::Frontier(starts.timestamp()));
-        self.state = State::Live { client, held };
+        self.state = State::Live(Box::new(Changes::new(client)));
         Ok(())
     }
 
@@ -338,85 +334,89 @@ impl Reader {
                 self.state = State::Closed;
                 return Ok(());
             }
-            let State::Live { client, held } = &mut self.state else {
+            let State::Live(changes) = &mut self.state else {
                 return Ok(());
             };
-            let item = match held.take() {
-                Some(item) => item,
-                None => match client.poll_recv(round.now, round.cx) {
-                    Poll::Pending => return Ok(()),
-                    Poll::Ready(item) => item.map_err(|error| {
-                        feed_error(round.timeline.version(self.table, self.frontier), error)
-                    })?,
-                },
-            };
-            let at = match &item {
-                Item::Frontier(at) => *at,
-                Item::Event(event @ (Event::Value { .. } | Event::DeleteRange { .. })) => {
-                    event.timestamp()
-                }
-                Item::Retry { span, cause } => {
-                    round.input.retried(span.clone(), cause.clone());
-                    continue;
-                }
-                Item::Event(Event::Checkpoint { .. }) => {
-                    round.checkpointed |= round.output.unsaved;
-                    if round.is_over() {
-                        break;
-                    }
-                    continue;
-                }
-                _ => continue,
-            };
-            let Some(clamped) = round.timeline.clamp(round.cx, self.table, at)? else {
-                *held = Some(item);
-                return Ok(());
+            let item = match changes.peek(round.now, round.cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(item) => item.map_err(|error| {
+                    feed_error(round.timeline.version(self.table, self.frontier), error)
+                })?,
             };
             match item {
-                Item::Frontier(_) => self.frontier = self.frontier.max(clamped),
-                Item::Event(event) if clamped == at => self.emit(round, event)?,
-                // Beyond the boundary: the next stream brings it again, if it matters.
+                Next::Other(Item::Frontier(at)) => {
+                    match round.timeline.clamp(round.cx, self.table, *at)? {
+                        Some(clamped) => self.frontier = self.frontier.max(clamped),
+                        None => return Ok(()),
+                    }
+                }
+                Next::Event(event @ (Event::Value { .. } | Event::DeleteRange { .. })) => {
+                    let at = event.timestamp();
+                    match round.timeline.clamp(round.cx, self.table, at)? {
+                        Some(clamped) if clamped == at => {
+                            emit(round, self.table, &self.target, self.frontier, event)?;
+                        }
+                        // Beyond the boundary: the next stream brings it again, if it matters.
+                        Some(_) => {}
+                        None => return Ok(()),
+                    }
+                }
+                Next::Event(Event::Checkpoint { .. }) => round.checkpointed |= round.output.unsaved,
+                Next::Other(Item::Retry { span, cause }) => {
+                    round.input.retried(span.clone(), cause.clone())
+                }
                 _ => {}
+            }
+            changes.advance();
+            if round.is_over() {
+                break;
             }
         }
         round.again = true;
         Ok(())
     }
+}
 
-    fn emit(&self, round: &mut Round<'_, '_>, event: Event) -> Result<(), Error> {
-        let (at, resolved) = (event.timestamp(), self.frontier);
-        let version = round.timeline.version(self.table, at);
-        let table = || version.name().to_owned();
-        match event {
-            Event::DeleteRange { span, .. } => Err(Error::DeleteRange {
-                table: table(),
-                span,
-                at,
-            }),
-            Event::Value { .. } if at <= resolved => Err(Error::LateRow {
-                table: table(),
-                at,
-                resolved,
-            }),
-            Event::Value {
+/// Passes on an event of the table at this position, which is complete through `resolved`.
+fn emit(
+    round: &mut Round<'_, '_>,
+    position: usize,
+    target: &Target,
+    resolved: Timestamp,
+    event: &Event,
+) -> Result<(), Error> {
+    let at = event.timestamp();
+    let version = round.timeline.version(position, at);
+    let table = || version.name().to_owned();
+    match event {
+        Event::DeleteRange { span, .. } => Err(Error::DeleteRange {
+            table: table(),
+            span: span.clone(),
+            at,
+        }),
+        Event::Value { .. } if at <= resolved => Err(Error::LateRow {
+            table: table(),
+            at,
+            resolved,
+        }),
+        Event::Value {
+            key,
+            value,
+            previous,
+            ..
+        } => {
+            let old_version = || round.timeline.version(position, at.prev());
+            let change = StoredChange {
+                table: version,
                 key,
-                value,
-                previous,
-                ..
-            } => {
-                let old_version = || round.timeline.version(self.table, at.prev());
-                let change = StoredChange {
-                    table: version,
-                    key: &key,
-                    updated: at,
-                    value: value.as_deref(),
-                    previous: previous.as_deref().map(|bytes| (old_version(), bytes)),
-                    scanned: false,
-                };
-                round.output.emit(&self.target, change)
-            }
-            Event::Sst(_) | Event::Checkpoint { .. } => Ok(()),
+                updated: at,
+                value: value.as_deref(),
+                previous: previous.as_deref().map(|bytes| (old_version(), bytes)),
+                scanned: false,
+            };
+            round.output.emit(target, change)
         }
+        Event::Sst(_) | Event::Checkpoint { .. } => Ok(()),
     }
 }
 

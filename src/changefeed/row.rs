@@ -18,6 +18,7 @@ impl<'a> Row<'a> {
     /// # Errors
     ///
     /// [`Error::InvalidRow`] if the values don't fit the columns. It names the column and the key.
+    #[inline]
     pub fn new(table: &'a TableVersion, values: &'a [Datum]) -> Result<Self, Error> {
         check(table.columns().iter(), values).map_err(|reason| {
             let key = table.key_positions().iter();
@@ -59,11 +60,13 @@ impl fmt::Debug for Row<'_> {
     }
 }
 
+#[inline]
 pub(super) fn check_key(table: &TableVersion, key: &[Datum]) -> Result<(), Error> {
     check(table.key_columns(), key).map_err(|reason| invalid(table, reason, key.iter()))
 }
 
 /// Null passes in any column: rows written before a `NOT NULL` constraint may hold one.
+#[inline]
 fn check<'a>(
     columns: impl ExactSizeIterator<Item = &'a Column>,
     values: &[Datum],

@@ -70,10 +70,15 @@ impl Column {
     }
 
     /// Says why the value does not fit, if it does not.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self, value: &Datum) -> Result<(), String> {
+        (self.column_type.admit(value)).map_err(|why| self.refusal(&why))
+    }
+
+    #[cold]
+    fn refusal(&self, why: &str) -> String {
         let (name, expected) = (&self.name, self.column_type);
-        (expected.admit(value)).map_err(|why| format!("column {name:?} has type {expected}, {why}"))
+        format!("column {name:?} has type {expected}, {why}")
     }
 }
 

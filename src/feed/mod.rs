@@ -19,6 +19,8 @@ mod source;
 
 pub use backoff::Backoff;
 pub use callbacks::{Callbacks, Change};
+#[cfg(feature = "changefeed")]
+pub(crate) use client::Values;
 pub use client::{Builder, Client, Item};
 pub use error::Error;
 pub use frontier::Frontier;

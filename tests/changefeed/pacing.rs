@@ -164,6 +164,30 @@ fn a_catch_up_that_fails_partway_each_time_still_ends() {
 }
 
 #[test]
+fn a_stop_at_any_point_of_a_catch_up_saves_no_range_before_its_rows() {
+    const ROWS: i64 = 1500;
+    let mut world = World::new(&["foo"]);
+    let options = Options::new().cursor(world.store().now());
+    world.fill("foo", ROWS);
+    // With the range's processor running, a checkpoint comes right behind a catch-up's rows.
+    let _running = world.follow(&["foo"], Options::new());
+    for polls in 1..8 {
+        let log = Log::new();
+        let mut feed = world.feed(&["foo"], options.clone(), &log);
+        for _ in 0..polls {
+            assert!(feed.poll(world.now).is_pending());
+            world.stepper.run_until_idle(10_000);
+        }
+        feed.inner.stop_handle().stop();
+        assert!(matches!(feed.poll(world.now), Poll::Ready(Ok(()))));
+        let mut feed = world.feed(&["foo"], options.clone(), &log);
+        world.catch_up(&mut feed);
+        let keys: BTreeSet<String> = log.take_names().into_iter().collect();
+        assert_eq!(keys.len(), ROWS as usize, "stopped after {polls} polls");
+    }
+}
+
+#[test]
 fn a_range_that_was_ahead_is_read_again_behind_a_backfill_that_a_resume_asks_for() {
     let mut world = World::new(&["foo", "held"]);
     world.put("foo", 1);

@@ -23,6 +23,7 @@ impl<'a> Change<'a> {
     /// # Errors
     ///
     /// [`Error::InvalidRow`] if the key does not fit the table's key columns.
+    #[inline]
     pub fn new(
         table: &'a TableVersion,
         key: &'a [Datum],

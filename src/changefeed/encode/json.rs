@@ -57,6 +57,18 @@ impl Writer<'_> {
         let _ = serde_json::to_writer(&mut *self.to, value);
     }
 
+    #[inline]
+    fn string(&mut self, text: &str) {
+        // Without an early exit the compiler checks many bytes at once.
+        let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+        if text.bytes().fold(false, |any, byte| any | is_special(byte)) {
+            return self.plain(text);
+        }
+        self.to.push(b'"');
+        self.raw(text);
+        self.to.push(b'"');
+    }
+
     /// Ends a list in which each entry was followed by a comma.
     #[inline]
     fn close(&mut self, bracket: u8) {
@@ -173,7 +185,7 @@ impl Writer<'_> {
             Datum::Bool(value) => self.plain(value),
             Datum::Int(value) => self.plain(value),
             Datum::Float(value) if value.is_finite() => self.plain(value),
-            Datum::String(text) => self.plain(text),
+            Datum::String(text) => self.string(text),
             Datum::Decimal(number) => self.raw(&number.text_at(column_type.scale())),
             Datum::Json(text) => self.compacted(text),
             Datum::Bytes(bytes) if self.fields.cockroach => {

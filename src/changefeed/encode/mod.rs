@@ -81,6 +81,11 @@ impl Encoder {
     /// [`Error::Registry`] or [`Error::Encode`] from Avro, and [`Error::InvalidRow`] if a column
     /// has the name under which the row envelope puts `updated`.
     pub fn encode_row<'a>(&'a mut self, change: Change<'a>) -> Result<RowMessage<'a>, Error> {
+        self.write_row(&change)?;
+        Ok(self.written(&change))
+    }
+
+    pub(super) fn write_row(&mut self, change: &Change<'_>) -> Result<(), Error> {
         self.key.clear();
         self.value.clear();
         let has_value = match self.fields.envelope {
@@ -90,15 +95,20 @@ impl Encoder {
         };
         let (key, value) = (&mut self.key, has_value.then_some(&mut self.value));
         match &mut self.codec {
-            Codec::Json => json::write_row(self.fields, &change, key, value)?,
+            Codec::Json => json::write_row(self.fields, change, key, value),
             #[cfg(feature = "avro")]
-            Codec::Avro(avro) => avro.write_row(&change, key, value)?,
+            Codec::Avro(avro) => avro.write_row(change, key, value),
             Codec::Custom(custom) => {
-                let written = custom.get().encode_row(&change, key, &mut self.value);
-                self.check_custom(written)?;
+                let written = custom.get().encode_row(change, key, &mut self.value);
+                self.check_custom(written)
             }
         }
-        Ok(RowMessage {
+    }
+
+    /// The message that [`Self::write_row`] has just made of `change`.
+    #[inline]
+    pub(super) fn written<'a>(&'a self, change: &Change<'a>) -> RowMessage<'a> {
+        RowMessage {
             topic: change.topic(),
             key: &self.key,
             value: Some(&self.value[..]).filter(|it| !it.is_empty()),
@@ -106,7 +116,7 @@ impl Encoder {
             format: self.format,
             deleted: change.after.is_none(),
             fields: self.fields,
-        })
+        }
     }
 
     /// Encodes a resolved timestamp that belongs to no topic.

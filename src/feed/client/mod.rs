@@ -19,6 +19,7 @@ use crate::kv::{Span, Sst, Timestamp};
 use crate::rangefeed::{self, Event};
 use initial_scan::InitialScan;
 use streams::Streams;
+pub(crate) use streams::Values;
 
 /// Follows spans across any number of ranges, and resumes each where it broke off.
 ///
@@ -121,6 +122,17 @@ impl Client {
     /// [`Error::Source`], [`Error::GaveUp`] or [`Error::ScanUnsupported`] if the feed has failed.
     /// All its streams are then closed, and every later call returns the same error.
     pub fn poll_recv(&mut self, now: Instant, cx: &mut Context<'_>) -> Poll<Result<Item, Error>> {
+        self.poll_after_values(now, cx, &mut Values::none())
+    }
+
+    /// [`Self::poll_recv`], but the streams' values go to `values` while it has room, which costs
+    /// far less for each. They come before what is returned.
+    pub(crate) fn poll_after_values(
+        &mut self,
+        now: Instant,
+        cx: &mut Context<'_>,
+        values: &mut Values,
+    ) -> Poll<Result<Item, Error>> {
         if let Some(failure) = &self.failure {
             return Poll::Ready(Err(failure.clone()));
         }
@@ -131,7 +143,7 @@ impl Client {
         }
         let polled = match &mut self.scan {
             Some(scan) => scan.poll(now),
-            None => self.streams.poll(&self.frontier, now, cx),
+            None => self.streams.poll(&self.frontier, now, cx, values),
         };
         polled.map(|outcome| match outcome {
             Ok(item) => {

@@ -24,6 +24,46 @@ pub(super) struct Options {
     pub(super) catch_up_streams: usize,
 }
 
+/// Value events that are taken in bulk, and how many more may be.
+pub(crate) struct Values {
+    pub events: Vec<Event>,
+    pub room: usize,
+    pub room_in_bytes: usize,
+}
+
+impl Values {
+    pub fn none() -> Self {
+        Self {
+            events: Vec::new(),
+            room: 0,
+            room_in_bytes: 0,
+        }
+    }
+
+    /// Takes room for `event`, if it is a value in `span` and there is enough.
+    fn reserve(&mut self, event: &Event, span: &Span) -> bool {
+        let Event::Value {
+            key,
+            value,
+            previous,
+            ..
+        } = event
+        else {
+            return false;
+        };
+        if self.room == 0 {
+            return false;
+        }
+        let bytes = key.len() + value.iter().chain(previous).map(Bytes::len).sum::<usize>();
+        let fits = bytes <= self.room_in_bytes && span.contains_key(key);
+        if fits {
+            self.room -= 1;
+            self.room_in_bytes -= bytes;
+        }
+        fits
+    }
+}
+
 pub(super) struct Streams {
     source: Arc<dyn Source>,
     pub(super) reader: Reader,
@@ -105,6 +145,7 @@ impl Streams {
         frontier: &Frontier,
         now: Instant,
         cx: &Context<'_>,
+        values: &mut Values,
     ) -> Poll<Result<Item, Error>> {
         let limit = self.options.catch_up_streams;
         while let Some(mut piece) = self.pieces.take_next_to_open(now, limit) {
@@ -121,7 +162,7 @@ impl Streams {
         }
         for _ in 0..ROUNDS_PER_POLL {
             while let Some(key) = self.ready.current().cloned() {
-                if let Some(outcome) = self.read(&key, now) {
+                if let Some(outcome) = self.read(&key, now, values) {
                     return Poll::Ready(outcome);
                 }
             }
@@ -158,12 +199,31 @@ impl Streams {
     }
 
     /// Polls the stream whose turn it is, once. `None` if that gave nothing to report.
-    fn read(&mut self, key: &Bytes, now: Instant) -> Option<Result<Item, Error>> {
+    fn read(
+        &mut self,
+        key: &Bytes,
+        now: Instant,
+        values: &mut Values,
+    ) -> Option<Result<Item, Error>> {
         let Some((piece, stream, waker)) = self.pieces.open(key) else {
             self.end_turn();
             return None;
         };
-        let cause = match stream.as_mut().poll_next(&mut Context::from_waker(waker)) {
+        let polled = loop {
+            match stream.as_mut().poll_next(&mut Context::from_waker(waker)) {
+                Poll::Ready(Some(Ok(event))) if values.reserve(&event, &piece.span) => {
+                    values.events.push(event);
+                }
+                other => break other,
+            }
+            self.events_this_turn += 1;
+            if self.events_this_turn == EVENTS_PER_TURN {
+                self.ready.insert(key.clone());
+                self.end_turn();
+                return None;
+            }
+        };
+        let cause = match polled {
             Poll::Pending => {
                 self.end_turn();
                 return None;

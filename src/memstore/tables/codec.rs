@@ -57,13 +57,18 @@ pub(super) fn key_span(index: &Span, from: Bound<&[Datum]>, to: Bound<&[Datum]>)
     Span::new(start, end).ok()
 }
 
-pub(super) fn decode_key(key: &[u8]) -> Result<Vec<Datum>, HostError> {
+pub(super) fn decode_key(key: &[u8], datums: &mut Vec<Datum>) -> Result<(), HostError> {
     let mut rest = key.get(PREFIX_LENGTH..).ok_or_else(malformed)?;
-    let mut datums = Vec::new();
+    let mut count = 0;
     while !rest.is_empty() {
-        datums.push(take(&mut rest).ok_or_else(malformed)?);
+        if count == datums.len() {
+            datums.push(Datum::Null);
+        }
+        take_into(&mut rest, &mut datums[count]).ok_or_else(malformed)?;
+        count += 1;
     }
-    Ok(datums)
+    datums.truncate(count);
+    Ok(())
 }
 
 pub(super) fn encode_value<'a>(row: impl Iterator<Item = (ColumnId, &'a Datum)>) -> Bytes {
@@ -84,15 +89,19 @@ pub(super) fn decode_value(mut rest: &[u8]) -> Result<Vec<(ColumnId, Datum)>, Ho
     Ok(row)
 }
 
-/// The row, if it was written with just these columns and fits them, as most are.
-pub(super) fn decode_exactly(columns: &[Column], mut rest: &[u8]) -> Option<Vec<Datum>> {
-    let mut row = Vec::with_capacity(columns.len());
-    for column in columns {
+/// Overwrites `row`. `None` unless it was written with just these columns and fits them, as most do.
+pub(super) fn decode_exactly(
+    columns: &[Column],
+    mut rest: &[u8],
+    row: &mut Vec<Datum>,
+) -> Option<()> {
+    row.resize_with(columns.len(), Datum::default);
+    for (column, datum) in columns.iter().zip(row) {
         rest = rest.strip_prefix(&column.id().0.to_be_bytes())?;
-        row.push(take(&mut rest)?);
-        column.column_type().admit(row.last()?).ok()?;
+        take_into(&mut rest, datum)?;
+        column.column_type().admit(datum).ok()?;
     }
-    rest.is_empty().then_some(row)
+    rest.is_empty().then_some(())
 }
 
 fn malformed() -> HostError {
@@ -169,26 +178,34 @@ fn put_escaped(to: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
     to.extend([0, 0]);
 }
 
-#[inline]
+/// Reuses `datum` if it has the same type, as it mostly does in the row before.
+#[inline(always)]
+fn take_into(from: &mut &[u8], datum: &mut Datum) -> Option<()> {
+    let (&tag, mut rest) = from.split_first()?;
+    match (tag, &mut *datum) {
+        (NULL, _) => *datum = Datum::Null,
+        (BOOL, Datum::Bool(value)) => *value = take_array(&mut rest)? != [0],
+        (INT, Datum::Int(value)) => *value = take_signed(&mut rest)?,
+        (FLOAT, Datum::Float(value)) => *value = take_float(&mut rest)?,
+        (STRING, Datum::String(text)) => {
+            text.clear();
+            take_text(&mut rest, text)?;
+        }
+        _ => return take(from).map(|taken| *datum = taken),
+    }
+    *from = rest;
+    Some(())
+}
+
 fn take(from: &mut &[u8]) -> Option<Datum> {
     let [tag] = take_array(from)?;
     Some(match tag {
         NULL => Datum::Null,
         BOOL => Datum::Bool(take_array(from)? != [0]),
         INT => Datum::Int(take_signed(from)?),
-        FLOAT => {
-            let word = u64::from_be_bytes(take_array(from)?);
-            let bits = if word & SIGN == 0 { !word } else { word ^ SIGN };
-            Datum::Float(f64::from_bits(bits))
-        }
+        FLOAT => Datum::Float(take_float(from)?),
         STRING => Datum::String(String::from_utf8(take_escaped(from)?).ok()?),
         BYTES => Datum::Bytes(take_escaped(from)?.into()),
-        _ => return take_rare(tag, from),
-    })
-}
-
-fn take_rare(tag: u8, from: &mut &[u8]) -> Option<Datum> {
-    Some(match tag {
         DECIMAL => Datum::Decimal(take_decimal(from)?),
         TIMESTAMP => Datum::Timestamp(take_signed(from)?),
         TIMESTAMP_TZ => Datum::TimestampTz(take_signed(from)?),
@@ -205,6 +222,23 @@ fn take_rare(tag: u8, from: &mut &[u8]) -> Option<Datum> {
         }
         _ => return None,
     })
+}
+
+fn take_float(from: &mut &[u8]) -> Option<f64> {
+    let word = u64::from_be_bytes(take_array(from)?);
+    let bits = if word & SIGN == 0 { !word } else { word ^ SIGN };
+    Some(f64::from_bits(bits))
+}
+
+/// A zero byte is never part of a longer character, so each run between two is UTF-8 by itself.
+fn take_text(from: &mut &[u8], text: &mut String) -> Option<()> {
+    loop {
+        text.push_str(str::from_utf8(take_through_zero(from)?).ok()?);
+        if take_array(from)? != [ESCAPED] {
+            return Some(());
+        }
+        text.push('\0');
+    }
 }
 
 fn take_signed(from: &mut &[u8]) -> Option<i64> {
@@ -259,11 +293,14 @@ mod tests {
         let dates = [-719_162, -1, 0, 1, 2_932_896].map(Datum::Date);
         for ascending in [ints, floats, strings, negative, positive, arrays, dates] {
             assert!(ascending.is_sorted_by(|left, right| Datum::compare([left], [right]).is_lt()));
+            // Each key is decoded over the one before it.
+            let mut decoded = vec![Datum::from("left over"); 4];
             let keys = ascending.map(|datum| {
                 let key = vec![datum, true.into(), vec![0, 0xff, 0].into()];
                 let bytes = encode_key(&index_span(255), &key);
                 assert!(index_span(255).contains_key(&bytes));
-                assert_eq!(decode_key(&bytes), Ok(key));
+                decode_key(&bytes, &mut decoded).unwrap();
+                assert_eq!(decoded, key);
                 bytes
             });
             assert!(keys.is_sorted_by(|left, right| left < right), "{keys:?}");

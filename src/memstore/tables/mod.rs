@@ -248,17 +248,40 @@ impl Catalog for Tables {
 
 impl RowDecoder for Tables {
     fn decode_key(&self, _: &TableVersion, key: &[u8]) -> Result<Vec<Datum>, HostError> {
-        codec::decode_key(key)
+        let mut values = Vec::new();
+        codec::decode_key(key, &mut values).map(|()| values)
     }
 
     fn decode_row(
         &self,
         table: &TableVersion,
-        _: &[u8],
+        key: &[u8],
         value: &[u8],
     ) -> Result<Vec<Datum>, HostError> {
-        let row = codec::decode_exactly(table.columns(), value);
-        row.map_or_else(|| self.lock().decode(table, value), Ok)
+        let mut values = Vec::new();
+        (self.decode_row_into(table, key, value, &mut values)).map(|()| values)
+    }
+
+    fn decode_key_into(
+        &self,
+        _: &TableVersion,
+        key: &[u8],
+        values: &mut Vec<Datum>,
+    ) -> Result<(), HostError> {
+        codec::decode_key(key, values)
+    }
+
+    fn decode_row_into(
+        &self,
+        table: &TableVersion,
+        _: &[u8],
+        value: &[u8],
+        values: &mut Vec<Datum>,
+    ) -> Result<(), HostError> {
+        if codec::decode_exactly(table.columns(), value, values).is_none() {
+            *values = self.lock().decode(table, value)?;
+        }
+        Ok(())
     }
 
     fn key_spans(
