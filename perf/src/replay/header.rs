@@ -90,6 +90,17 @@ impl Header {
                 rival.symbol()
             );
         }
+        let has_values = (separator.split(start))
+            .filter(|row| row.iter().any(|cell| !cell.is_empty()))
+            .map(|row| row.iter().any(|cell| cells::is_value(cell)));
+        if let [false, rest @ ..] = &has_values.take(SEARCHED_LINES).collect::<Vec<_>>()[..]
+            && !rest.is_empty()
+            && !rest.contains(&false)
+        {
+            terminal::note(
+                "warning: the first row looks like a header or a title, but --no-header makes it a request",
+            );
+        }
         Ok(Self {
             separator,
             line: 1,

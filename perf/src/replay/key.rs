@@ -41,11 +41,16 @@ impl Key {
         for (cell, &is_numeric) in self.cells().zip(numeric) {
             match number(cell).filter(|_| is_numeric) {
                 Some(number) => key.push(&(number ^ i128::MIN).to_be_bytes()),
-                None => key.push(cell),
+                None => key.0.extend(cell.iter().chain(&CELL_END)),
             }
         }
         key
     }
+}
+
+/// One of [`Key::cells`] as the file had it.
+pub fn text(cell: &[u8]) -> String {
+    String::from_utf8_lossy(cell).replace("\0\x01", "\0")
 }
 
 pub fn number(cell: &[u8]) -> Option<i128> {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Result, bail, ensure};
 
-use super::key::{Key, number};
+use super::key::{self, Key, number};
 use super::sorter::{self, Record, Sorted, Sorter};
 use super::table;
 use crate::load::{MAX_TENANTS, Tenant, Tenants};
@@ -67,7 +67,7 @@ impl KeyColumn {
     fn observe(&mut self, cell: &[u8], line: u64) {
         const SHORTEST_HASH: usize = 4;
         if self.first_text.is_none() && number(cell).is_none() {
-            self.first_text = Some((line, String::from_utf8_lossy(cell).into_owned()));
+            self.first_text = Some((line, key::text(cell)));
         }
         self.holds_hashes &= cell.len() == *self.first_len.get_or_insert(cell.len())
             && cell.len() >= SHORTEST_HASH
@@ -187,7 +187,7 @@ impl Keys {
             if name != owner.as_deref() {
                 owner = name.map(<[u8]>::to_vec);
                 tenants.push(Tenant {
-                    name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
+                    name: key::text(name.unwrap_or_default()),
                     first_range: share + tenants.len() as u32,
                 });
             }

@@ -31,7 +31,7 @@ pub struct Args {
     /// The column of keys, or several such as disk,block: whole numbers, or text
     #[arg(long, value_name = "COLUMN")]
     key: String,
-    /// The column of times: numbers, ISO 8601 dates with times, or times of day
+    /// The column of times, or two such as date,time: numbers, ISO 8601 dates with times, or times of day
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
     /// The column of sizes, in bytes

@@ -147,6 +147,11 @@ impl Table {
         cells::trim(self.row.get(position).unwrap_or_default())
     }
 
+    /// Whether the current row ends before a column, in a table whose rows may.
+    pub fn leaves_out(&self, column: &Column<'_>) -> bool {
+        self.header.allows_any_width() && self.cell(column.position).is_empty()
+    }
+
     /// The bytes in a column of the current row, which must not be empty.
     pub fn bytes(&self, column: &Column<'_>) -> Result<&[u8]> {
         let cell = self.cell(column.position);
@@ -168,6 +173,23 @@ impl Table {
     ) -> Result<T> {
         let text = String::from_utf8_lossy(self.bytes(column)?);
         parse(text.trim()).with_context(|| describe(self.line, column.name, &text))
+    }
+
+    /// Parses several columns as one, with a space between them.
+    pub fn parse_joined<T>(
+        &self,
+        columns: &[Column<'_>],
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<T> {
+        if let [column] = columns {
+            return self.parse(column, parse);
+        }
+        let cells: Result<Vec<_>> = columns.iter().map(|column| self.bytes(column)).collect();
+        let text = String::from_utf8_lossy(&cells?.join(&b' ')).into_owned();
+        parse(&text).with_context(|| {
+            let names: Vec<_> = columns.iter().map(|column| column.name).collect();
+            describe(self.line, &names.join(","), &text)
+        })
     }
 }
 

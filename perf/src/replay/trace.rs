@@ -1,6 +1,7 @@
 //! A whole trace, parsed and sorted ahead of time so that neither delays a request.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::iter;
 
@@ -108,6 +109,7 @@ impl Trace {
         let (rows, keys) = read_rows(args, memory, &mut progress)?;
         progress.show("sorting");
         let mut ranges = keys.into_ranges(args.ranges, args.text_keys)?;
+        warn_of_lookalikes(&ranges.tenants);
 
         // Logs are often written in order of completion, not of arrival.
         let mut by_time = Sorter::new(memory);
@@ -171,9 +173,10 @@ fn read_rows(
         .collect();
     let mut table = Table::new(terminal::open(&args.file)?, &args.layout, &wanted)?;
     let key_columns = table.columns(&args.key)?;
-    let [time, size, count, tenant] =
-        optional.map(|name| name.map(|name| table.column(name)).transpose());
-    let (time, size, count, tenant) = (time?, size?, count?, tenant?);
+    let time = (args.time.as_deref().map(|list| table.columns(list))).transpose()?;
+    let [size, count, tenant] = [&args.size, &args.count, &args.tenant]
+        .map(|name| name.as_deref().map(|name| table.column(name)).transpose());
+    let (size, count, tenant) = (size?, count?, tenant?);
 
     let mut rows = Sorter::new(memory);
     let mut keys = Keys::new(
@@ -184,6 +187,7 @@ fn read_rows(
     let mut clock = Clock::new(args.time_unit, args.time_format.as_deref());
     let (mut key, mut totals_row) = (Key::default(), TotalsRow::default());
     let (mut rows_read, mut has_requests, mut total_bytes) = (0_u64, false, 0_u64);
+    let mut rows_without_size = 0_u64;
     while table.advance()? {
         let line = table.line();
         rows_read += 1;
@@ -195,11 +199,19 @@ fn read_rows(
         for column in tenant.iter().chain(&key_columns) {
             key.push(table.bytes(column)?);
         }
+        // An object store's log has no size for a deletion.
+        let own_size = size.as_ref().filter(|column| !table.leaves_out(column));
+        rows_without_size += u64::from(size.is_some() && own_size.is_none());
         let row = Row {
-            time: Seconds(parse_or(0.0, &table, &time, |text| clock.read(text))?),
+            time: Seconds(match &time {
+                Some(columns) => table.parse_joined(columns, |text| clock.read(text))?,
+                None => 0.0,
+            }),
             line,
-            size: parse_or(0, &table, &size, |text| cells::size(text, args.size_unit))?,
-            count: parse_or(1, &table, &count, cells::count)?,
+            size: parse_or(0, &table, own_size, |text| {
+                cells::size(text, args.size_unit)
+            })?,
+            count: parse_or(1, &table, count.as_ref(), cells::count)?,
             range: 0,
         };
         total_bytes = (row.size.checked_mul(row.count.into()))
@@ -218,17 +230,41 @@ fn read_rows(
     }
     ensure!(rows_read > 0, "it has a header but no rows");
     ensure!(has_requests, "it has no requests: every count is 0");
+    if rows_without_size > 0 {
+        terminal::note(&format!(
+            "warning: {rows_without_size} of {rows_read} rows end before the --size column, and count as 0 bytes"
+        ));
+    }
     Ok((rows, keys))
+}
+
+/// Names are compared exactly, as IDs must be. Typed ones may differ by a slip.
+fn warn_of_lookalikes(tenants: &Tenants) {
+    let mut seen = HashMap::new();
+    let pair = tenants.0.iter().find_map(|tenant| {
+        let plain = tenant
+            .name
+            .trim_end_matches(|letter: char| !letter.is_alphanumeric());
+        Some((
+            seen.insert(plain.to_lowercase(), &tenant.name)?,
+            &tenant.name,
+        ))
+    });
+    if let Some((one, other)) = pair {
+        terminal::note(&format!(
+            "warning: {one:?} and {other:?} count as two tenants; if they are one, spell them alike"
+        ));
+    }
 }
 
 /// Parses a column that the user may not have named.
 fn parse_or<T>(
     default: T,
     table: &Table,
-    column: &Option<Column<'_>>,
+    column: Option<&Column<'_>>,
     parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<T> {
-    (column.as_ref()).map_or(Ok(default), |column| table.parse(column, parse))
+    column.map_or(Ok(default), |column| table.parse(column, parse))
 }
 
 /// Spots a spreadsheet's row of sums, which would pass for one huge request.

@@ -88,6 +88,20 @@ fn a_trace_gives_each_tenant_its_own_keys_and_ranges() {
 }
 
 #[test]
+fn tenants_that_are_spelled_nearly_alike_get_a_warning() {
+    for other in ["ANN", "ann.", "ann\0"] {
+        let report = run(
+            "replay - --key key --tenant who --ranges 2 --json",
+            format!("who,key\nann,1\n{other},1\n"),
+        )
+        .warns_of("count as two tenants")
+        .json();
+        let tenants = names_and_requests(&report);
+        assert!(tenants.contains(&json!([other, 1])), "{tenants:?}");
+    }
+}
+
+#[test]
 fn a_trace_with_too_many_tenants_is_refused() {
     let file = |tenants: u32| {
         (0..tenants)

@@ -103,6 +103,52 @@ fn published_layouts_load() {
 }
 
 #[test]
+fn a_time_may_span_columns() {
+    let blanks = "--no-header --separator space --time 1,2 --key 3";
+    for (flags, file) in [
+        (blanks, "2016-02-29 23:59:59  a\n2016-03-01 00:00:01  b\n"),
+        (
+            "--key k --time day,at",
+            "at,day,k\n23:59:59,2016-02-29,a\n00:00:01,2016-03-01,b\n",
+        ),
+    ] {
+        assert_eq!(replay(flags, file), json!([2, 0, 2, 2.0]), "{flags}");
+    }
+    run(&format!("replay - {blanks}"), "2016-02-30 23:59:59 a\n")
+        .fails_with(r#"line 1: column "1,2" has "2016-02-30 23:59:59""#);
+}
+
+#[test]
+fn doubtful_rows_without_a_header_load_with_a_warning() {
+    for (flags, file, warning, expected) in [
+        (
+            "--separator space --key 3 --size 4",
+            "1 PUT a 70\n2 DELETE a\n3 PUT b 5\n",
+            "1 of 3 rows end before the --size column",
+            json!([3, 75, 2, null]),
+        ),
+        (
+            "--key 2",
+            "time,key\n1,a\n2,b\n",
+            "looks like a header",
+            json!([3, 0, 3, null]),
+        ),
+        (
+            "--separator space --key 2",
+            "# a comment\n1 a\n",
+            "looks like a header",
+            json!([2, 0, 1, null]),
+        ),
+    ] {
+        let line = format!("replay - --no-header --ranges 4 --json {flags}");
+        assert_eq!(
+            summary(&run(&line, file).warns_of(warning).json()),
+            expected
+        );
+    }
+}
+
+#[test]
 fn a_date_that_is_read_as_a_number_gets_a_warning() {
     for (time, advice) in [
         ("20160201164659", "--time-format %Y%m%d%H%M%S"),
