@@ -28,13 +28,15 @@
 //! | share one fsync between processors | [`WorkerState`] |
 //! | put liveness work first | [`ProcessorOptions::priority`] |
 //! | hear of panics and stalls | [`Builder::on_report`] |
+//! | find who takes the time | [`Handle::profile`], [`Handle::record`], [`Handle::processors`] |
 //! | test without threads | [`Stepper`] |
 //!
 //! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `metrics` (default) | `Handle::metrics`: counts, queue wait and run time |
+//! | `metrics` (default) | `Handle::metrics`: counts, queue wait and run time, also for Prometheus |
+//! | `tracing` | A `run` span for each run at level `TRACE`, and a warning for each [`Report`] |
 //! | `rangefeed` | Modules `kv` and `rangefeed`: change streams with resolved timestamps |
 //! | `feed` | Module `feed`: a span frontier, and a client over many ranges |
 //! | `changefeed`, `avro` | Module `changefeed`: table rows as JSON or Avro, with saved progress |

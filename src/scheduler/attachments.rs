@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::mailbox::Gauges;
 use super::raw::OnceBox;
 use super::request::RequestQueue;
 use super::table::{Column, Table};
@@ -17,6 +18,7 @@ pub(crate) struct Attachment {
     pub(crate) name: Option<Arc<str>>,
     /// Keeps the group from ending.
     pub(crate) group: Option<Group>,
+    pub(crate) mailboxes: Option<Box<Gauges>>,
     pub(crate) requests: RequestQueue,
     pub(crate) has_jobs: bool,
     /// It has had priority at some time, and so has a place in the lane.

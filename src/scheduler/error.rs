@@ -43,6 +43,8 @@ pub enum Error {
     ForeignGroup,
     /// The [`Timer`](crate::Timer) has fired, been cancelled, or ended with its processor.
     TimerEnded,
+    /// 64 profiles and recordings are under way.
+    TooManyProfiles,
 }
 
 impl fmt::Display for Error {
@@ -67,6 +69,7 @@ impl fmt::Display for Error {
             Self::TooManyGroups => "the scheduler has 4,096 groups",
             Self::ForeignGroup => "the group belongs to another scheduler",
             Self::TimerEnded => "the timer has fired, been cancelled or ended with its processor",
+            Self::TooManyProfiles => "64 profiles and recordings are under way",
         })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use super::observe::{ProcessorInfo, Profile, Recording, list_processors};
 use super::role::Role;
 use super::shared::Shared;
 use super::table::Post;
@@ -279,6 +280,37 @@ impl Handle {
     #[cfg(feature = "metrics")]
     pub fn metrics(&self) -> super::Metrics {
         super::Metrics::read(&self.0)
+    }
+
+    /// Blocks for `window`, and finds the processors that took the most time in it. Every run is
+    /// timed meanwhile, and one that reaches beyond the window counts with its part inside.
+    ///
+    /// A worker keeps count of some 7,000 processors. If it runs more, it forgets the coolest, and a
+    /// time may be short by up to 0.03% of the window for each worker.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldDeadlock`] on a worker or in step mode, [`Error::TooManyProfiles`], or
+    /// [`Error::ShuttingDown`], which also ends the wait.
+    pub fn profile(&self, window: Duration) -> Result<Profile, Error> {
+        Profile::take(self, window)
+    }
+
+    /// Starts to record every run, for a viewer of Chrome's trace format such as Perfetto. It does
+    /// not block. The recording stops growing at `max_bytes`, which counts as at least 1 KiB; a run
+    /// takes about 100.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooManyProfiles`] or [`Error::ShuttingDown`].
+    pub fn record(&self, max_bytes: usize) -> Result<Recording, Error> {
+        Recording::start(self, max_bytes)
+    }
+
+    /// Every processor, with its name, group, state and mailbox depth. They are read one after
+    /// another while the pool goes on, and no run is waited for.
+    pub fn processors(&self) -> Vec<ProcessorInfo> {
+        list_processors(&self.0)
     }
 
     pub(crate) fn count_mailbox_refusal(&self) {

@@ -15,7 +15,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `request`, `blocking`, `mailbox` | Closures on a processor's state, blocking jobs, and messages |
-//! | `observe` | Metrics and stalls |
+//! | `observe` | Metrics, profiles, recordings, the listing and stalls |
 //! | `worker` | Choosing the next processor and running it |
 //! | `pool` | Driving the workers, on threads or step by step |
 
@@ -57,7 +57,8 @@ pub use group::{Group, GroupOptions};
 pub use handle::Handle;
 pub use id::ProcessorId;
 #[cfg(feature = "metrics")]
-pub use observe::{Latencies, Metrics, WorkerMetrics};
+pub use observe::{GroupMetrics, Latencies, Metrics, WorkerMetrics};
+pub use observe::{ProcessorInfo, ProcessorState, Profile, ProfileEntry, Recording};
 pub use pool::{Builder, Pinning, Scheduler, Stepper};
 pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;

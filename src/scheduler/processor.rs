@@ -60,7 +60,7 @@ impl ProcessorOptions {
         Self::default()
     }
 
-    /// A name for [`Report`](crate::Report)s.
+    /// A name for [`Report`](crate::Report)s, profiles, recordings and the listing.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
         self.name = Some(name.into());
         self

@@ -134,6 +134,10 @@ impl Reporter {
         if let Some(counter) = counter {
             counter.fetch_add(1, Ordering::Relaxed);
         }
+        #[cfg(feature = "tracing")]
+        if let Err(payload) = contain(|| tracing::warn!(target: "turnwheel", "{report}")) {
+            self.dispose(payload);
+        }
         if let Some(listener) = &self.listener
             && let Err(payload) = contain(|| listener(report))
         {

@@ -17,12 +17,15 @@ mod futures;
 mod group_commit;
 mod groups;
 mod ids;
+mod listing;
 mod mailbox;
 mod mailbox_fairness;
 mod mailbox_routing;
 mod mailbox_waiting;
 #[cfg(feature = "metrics")]
 mod metrics;
+#[cfg(feature = "metrics")]
+mod metrics_export;
 #[cfg(all(
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64")
@@ -32,6 +35,7 @@ mod panics;
 #[cfg(target_os = "linux")]
 mod pinning;
 mod priority;
+mod profiles;
 mod reentrancy;
 mod requests;
 mod scale;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use turnwheel::{Latencies, WorkerMetrics};
+use turnwheel::Latencies;
 
 use crate::host::Host;
 
@@ -65,12 +65,8 @@ pub(crate) fn render(host: &Host, feeds: usize) -> String {
     page.add("node_live_nodes", host.liveness.count_alive(), "Nodes heard from lately.");
 
     let scheduler = host.scheduler.metrics();
-    let sum = |field: fn(&WorkerMetrics) -> u64| scheduler.workers.iter().map(field).sum::<u64>();
+    page.0 += &scheduler.to_prometheus();
     let p99 = |latencies: &Latencies| latencies.quantile(0.99).as_secs_f64();
-    page.add("turnwheel_processors", scheduler.processors, "Registered processors.");
-    page.add("turnwheel_runs_total", sum(|it| it.runs), "Runs of processors.");
-    page.add("turnwheel_priority_runs_total", sum(|it| it.priority_runs), "Runs in the priority lane.");
-    page.add("turnwheel_steals_total", sum(|it| it.steals), "Work taken from another worker.");
     page.add("turnwheel_queue_wait_p99_seconds", p99(&scheduler.queue_wait), "Sampled, since the start.");
     page.add("turnwheel_run_time_p99_seconds", p99(&scheduler.run_time), "Sampled, since the start.");
 

@@ -83,6 +83,8 @@ pub(crate) struct Account {
     shares: AtomicU32,
     virtual_time: AtomicVirtualTime,
     usage: Box<[CachePadded<WorkerUsage>]>,
+    #[cfg(feature = "metrics")]
+    pub(crate) waits: super::Waits,
 }
 
 impl Account {
@@ -91,6 +93,8 @@ impl Account {
             shares: AtomicU32::new(DEFAULT_SHARES),
             virtual_time: AtomicVirtualTime::default(),
             usage: (0..workers).map(|_| CachePadded::default()).collect(),
+            #[cfg(feature = "metrics")]
+            waits: super::Waits::default(),
         }
     }
 

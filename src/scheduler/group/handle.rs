@@ -111,6 +111,10 @@ impl Group {
         (is_ours.then_some(self.0.identity.number)).ok_or(Error::ForeignGroup)
     }
 
+    pub(crate) fn shared_name(&self) -> Option<Arc<str>> {
+        self.0.identity.name.clone()
+    }
+
     /// The name that it was made with.
     pub fn name(&self) -> Option<&str> {
         self.0.identity.name.as_deref()

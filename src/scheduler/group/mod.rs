@@ -11,8 +11,12 @@ mod account;
 mod fair;
 mod handle;
 mod table;
+#[cfg(feature = "metrics")]
+mod waits;
 
 pub(crate) use self::account::Usage;
 pub(crate) use self::fair::FairQueue;
 pub use self::handle::{Group, GroupOptions};
 pub(crate) use self::table::{GROUP_NUMBERS, GroupNumber, Groups};
+#[cfg(feature = "metrics")]
+pub(crate) use self::waits::Waits;

@@ -45,7 +45,7 @@ impl GroupNumber {
 pub(crate) struct Identity {
     pub(crate) number: GroupNumber,
     /// Counts the groups made, from the default group's zero.
-    #[allow(dead_code)]
+    #[cfg(feature = "metrics")]
     pub(crate) serial: u64,
     pub(crate) name: Option<Arc<str>>,
     /// What the account had counted before this group.
@@ -174,9 +174,12 @@ impl Groups {
         }
         let number = directory.take_number(usize::from(is_background));
         self.set_shares(number, shares)?;
+        #[cfg(feature = "metrics")]
+        self.account(number).waits.clear();
         directory.made += 1;
         let identity = Identity {
             number,
+            #[cfg(feature = "metrics")]
             serial: directory.made,
             name,
             earlier: self.account(number).usage_since(Usage::default()),
@@ -194,7 +197,6 @@ impl Groups {
 
     /// The groups that exist now, oldest first.
     #[cfg(feature = "metrics")]
-    #[allow(dead_code)]
     pub(crate) fn list(&self) -> Vec<Identity> {
         let mut groups: Vec<_> = self.directory.lock().live.values().cloned().collect();
         groups.sort_unstable_by_key(|group| group.serial);
@@ -211,6 +213,7 @@ impl Identity {
     pub(super) fn of_default() -> Self {
         Self {
             number: GroupNumber::DEFAULT,
+            #[cfg(feature = "metrics")]
             serial: 0,
             name: Some("default".into()),
             earlier: Usage::default(),

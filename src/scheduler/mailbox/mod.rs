@@ -29,7 +29,8 @@
 //! - After a send returns `Ok`, a run that has the flag finds the message, even if the processor is
 //!   stopped at the same moment. Any other send hands the message back in its [`SendError`].
 //! - An empty mailbox holds no buffer. With one sender it takes under 128 bytes, whatever its
-//!   capacity and message type.
+//!   capacity and message type. The [listing](Handle::processors) adds 40 if its processor has a
+//!   name or a group.
 //! - Waiting senders are woken by room, by bytes that return to their [`ByteBudget`], and by the
 //!   drop of the [`Receiver`]. Keep the receiver in the processor, so that stop, shutdown and a
 //!   panic all drop it.
@@ -46,6 +47,7 @@
 mod budget;
 mod chain;
 mod error;
+mod gauge;
 mod inline;
 mod line;
 pub(crate) mod lock;
@@ -58,6 +60,7 @@ mod waiter;
 
 pub use budget::ByteBudget;
 pub use error::{ReserveError, SendError, SendErrorKind};
+pub(crate) use gauge::Gauges;
 pub use receiver::Receiver;
 pub use router::Router;
 pub use sender::Sender;
@@ -132,6 +135,7 @@ impl Builder {
             Queue::Closed
         };
         let queue = Arc::new(Lock::new(flag, queue));
+        Gauges::attach(&target, &queue);
         let sender = Sender {
             queue: Arc::clone(&queue),
             target,

@@ -1,17 +1,13 @@
 //! Counts and sampled latencies.
 
-use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
-use crate::scheduler::clock::Nanos;
+use super::Latencies;
+use super::prometheus::Page;
+use crate::scheduler::group::Groups;
 use crate::scheduler::shared::Shared;
-use crate::sync::Mutex;
-
-/// Longer times are recorded as this: some 137 s, where the slots' stamps wrap.
-const LONGEST: Nanos = 1 << 37;
 
 /// What a scheduler has done since it was built. See [`Handle::metrics`](crate::Handle::metrics).
 ///
@@ -19,8 +15,12 @@ const LONGEST: Nanos = 1 << 37;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Metrics {
+    /// The time that the counts cover.
+    pub elapsed: Duration,
     /// One entry for each worker.
     pub workers: Vec<WorkerMetrics>,
+    /// One entry for each group that exists now, oldest first, from the default group on.
+    pub groups: Vec<GroupMetrics>,
     /// From becoming ready to the start of the run, for a sample of the runs: all of them while
     /// they are slow or rare, and one in 1,024 when they come fast.
     pub queue_wait: Latencies,
@@ -56,6 +56,8 @@ pub struct Metrics {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WorkerMetrics {
+    /// The time spent neither searching for work nor asleep. A run counts shortly after it has ended.
+    pub busy: Duration,
     /// Runs completed, counting a turn that only served requests as one.
     pub runs: u64,
     /// Those of them that were of priority processors.
@@ -70,16 +72,35 @@ pub struct WorkerMetrics {
     pub queue_depth: usize,
 }
 
+/// One [`Group`](crate::Group)'s part of the [`Metrics`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct GroupMetrics {
+    /// Counts the groups in the order in which they were made. The default group is zero.
+    pub id: u64,
+    /// Its name, if it has one.
+    pub name: Option<Arc<str>>,
+    /// Its present shares.
+    pub shares: u32,
+    /// Whether it is a background group.
+    pub background: bool,
+    /// As [`Group::cpu_time`](crate::Group::cpu_time).
+    pub cpu_time: Duration,
+    /// Runs completed. They are counted together with their time.
+    pub runs: u64,
+    /// Its part of [`Metrics::queue_wait`].
+    pub queue_wait: Latencies,
+}
+
 impl Metrics {
     pub(crate) fn read(shared: &Shared) -> Self {
         let count = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         let (mut queue_wait, mut run_time) = (Latencies::new(), Latencies::new());
         let mut workers = Vec::with_capacity(shared.statuses.len());
         for (worker, status) in shared.statuses.iter().enumerate() {
-            let samples = status.samples.0.lock();
-            queue_wait.add(&samples.queue_wait);
-            run_time.add(&samples.run_time);
+            status.samples.add_to(&mut queue_wait, &mut run_time);
             workers.push(WorkerMetrics {
+                busy: Duration::from_nanos(status.busy.get()),
                 runs: status.runs.get(),
                 priority_runs: status.priority_runs.get(),
                 steals: status.steals.get(),
@@ -89,7 +110,9 @@ impl Metrics {
             });
         }
         Self {
+            elapsed: Duration::from_nanos(shared.ready.clock.now()),
             workers,
+            groups: GroupMetrics::read_all(&shared.ready.groups),
             queue_wait,
             run_time,
             processors: shared.registry.live(),
@@ -110,96 +133,82 @@ impl Metrics {
             mailbox_refusals: count(&shared.mailbox_refusals),
         }
     }
-}
 
-/// A distribution of sampled times, good to two significant figures. All zero with no samples.
-#[derive(Clone)]
-pub struct Latencies {
-    /// Each sample counts for as many runs as it stands for.
-    runs: Histogram<u64>,
-    samples: u64,
-}
-
-impl Latencies {
-    fn new() -> Self {
-        let runs = Histogram::new_with_bounds(1, LONGEST, 2);
+    /// The counts and latencies of the time after `earlier`, a reading of the same scheduler.
+    /// What describes the present, such as a queue's depth, stays as it is.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let since = |count: fn(&Self) -> u64| count(self).saturating_sub(count(earlier));
+        let workers = self.workers.iter().enumerate().map(|(number, now)| {
+            (earlier.workers.get(number)).map_or_else(|| now.clone(), |then| now.since(then))
+        });
+        let groups = self.groups.iter().map(|now| {
+            let place = earlier.groups.binary_search_by_key(&now.id, |then| then.id);
+            place.map_or_else(|_| now.clone(), |place| now.since(&earlier.groups[place]))
+        });
         Self {
-            runs: runs.expect("the bounds are valid constants"),
-            samples: 0,
+            elapsed: self.elapsed.saturating_sub(earlier.elapsed),
+            workers: workers.collect(),
+            groups: groups.collect(),
+            queue_wait: self.queue_wait.since(&earlier.queue_wait),
+            run_time: self.run_time.since(&earlier.run_time),
+            panics: since(|it| it.panics),
+            stalls: since(|it| it.stalls),
+            requests: since(|it| it.requests),
+            ticks: since(|it| it.ticks),
+            timers_fired: since(|it| it.timers_fired),
+            jobs_done: since(|it| it.jobs_done),
+            mailbox_refusals: since(|it| it.mailbox_refusals),
+            ..*self
         }
     }
 
-    fn record(&mut self, time: Nanos, runs: u64) {
-        self.runs.saturating_record_n(time, runs);
-        self.samples += 1;
-    }
-
-    fn add(&mut self, other: &Self) {
-        // Fails only for different bounds.
-        let _ = self.runs.add(&other.runs);
-        self.samples += other.samples;
-    }
-
-    /// The number of samples.
-    pub fn samples(&self) -> u64 {
-        self.samples
-    }
-
-    /// The time that this share of the runs, from 0 to 1, stayed within.
-    pub fn quantile(&self, quantile: f64) -> Duration {
-        Duration::from_nanos(self.runs.value_at_quantile(quantile.clamp(0.0, 1.0)))
-    }
-
-    /// The mean.
-    pub fn mean(&self) -> Duration {
-        Duration::from_nanos(self.runs.mean() as u64)
-    }
-
-    /// The longest.
-    pub fn max(&self) -> Duration {
-        Duration::from_nanos(self.runs.max())
+    /// Everything here in Prometheus's text format, under names that start with `turnwheel_`.
+    /// Serve it as `text/plain; version=0.0.4`.
+    pub fn to_prometheus(&self) -> String {
+        Page(self).to_string()
     }
 }
 
-impl fmt::Debug for Latencies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Latencies")
-            .field("samples", &self.samples())
-            .field("p50", &self.quantile(0.5))
-            .field("p99", &self.quantile(0.99))
-            .field("max", &self.max())
-            .finish()
+impl WorkerMetrics {
+    fn since(&self, earlier: &Self) -> Self {
+        let since = |count: fn(&Self) -> u64| count(self).saturating_sub(count(earlier));
+        Self {
+            busy: self.busy.saturating_sub(earlier.busy),
+            runs: since(|it| it.runs),
+            priority_runs: since(|it| it.priority_runs),
+            steals: since(|it| it.steals),
+            sleeps: since(|it| it.sleeps),
+            batches: since(|it| it.batches),
+            queue_depth: self.queue_depth,
+        }
     }
 }
 
-/// One worker's queue waits and run times.
-pub(crate) struct Samples(Mutex<Sampled>);
-
-struct Sampled {
-    queue_wait: Latencies,
-    run_time: Latencies,
-    /// The worker's count of runs at the last sample.
-    runs: u64,
-}
-
-impl Default for Samples {
-    fn default() -> Self {
-        Self(Mutex::new(Sampled {
-            queue_wait: Latencies::new(),
-            run_time: Latencies::new(),
-            runs: 0,
-        }))
+impl GroupMetrics {
+    fn read_all(groups: &Groups) -> Vec<Self> {
+        let all = groups.list().into_iter().map(|group| {
+            let usage = groups.usage(&group);
+            Self {
+                id: group.serial,
+                name: group.name,
+                shares: groups.shares(group.number),
+                background: group.number.is_background(),
+                cpu_time: Duration::from_nanos(usage.time),
+                runs: usage.runs,
+                queue_wait: Latencies::of_group(&groups.account(group.number).waits),
+            }
+        });
+        all.collect()
     }
-}
 
-impl Samples {
-    /// A sample stands for the runs since the last one, up to `interval`. It is dropped if a
-    /// reader has the lock: the worker must not wait.
-    pub(crate) fn record(&self, queue_wait: Nanos, run_time: Nanos, runs: u64, interval: u64) {
-        if let Some(mut sampled) = self.0.try_lock() {
-            let runs = (runs - std::mem::replace(&mut sampled.runs, runs)).clamp(1, interval);
-            sampled.queue_wait.record(queue_wait, runs);
-            sampled.run_time.record(run_time, runs);
+    fn since(&self, earlier: &Self) -> Self {
+        Self {
+            name: self.name.clone(),
+            cpu_time: self.cpu_time.saturating_sub(earlier.cpu_time),
+            runs: self.runs.saturating_sub(earlier.runs),
+            queue_wait: self.queue_wait.since(&earlier.queue_wait),
+            ..*self
         }
     }
 }

@@ -1,11 +1,38 @@
 //! What an operator can see.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `status`, `timed` | What a worker shows of itself, and the runs that it times |
+//! | `samples`, `latencies`, `metrics`, `prometheus` | From one sample to a page of metrics |
+//! | `tap`, `profile`, `recording` | Every run, for a while |
+//! | `listing` | The processors at one moment |
+//! | `stalls` | User code that is stuck |
 
+#[cfg(feature = "metrics")]
+mod latencies;
+mod listing;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod profile;
+#[cfg(feature = "metrics")]
+mod prometheus;
+mod recording;
+#[cfg(feature = "metrics")]
+mod samples;
 mod stalls;
 mod status;
+mod tap;
+mod timed;
 
-#[cfg(feature = "metrics")]
-pub use self::metrics::{Latencies, Metrics, WorkerMetrics};
+pub(crate) use self::listing::list_processors;
+pub use self::listing::{ProcessorInfo, ProcessorState};
+pub use self::profile::{Profile, ProfileEntry};
+pub use self::recording::Recording;
 pub(crate) use self::stalls::StallWatch;
 pub(crate) use self::status::Status;
+pub(crate) use self::timed::time_run;
+#[cfg(feature = "metrics")]
+pub use self::{
+    latencies::Latencies,
+    metrics::{GroupMetrics, Metrics, WorkerMetrics},
+};

@@ -1,7 +1,9 @@
-//! What other threads can see of a worker. Only the worker writes it, and no protocol depends on it.
+//! What other threads can see of a worker. Only the worker writes the counts, and no protocol
+//! depends on them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::tap::Tap;
 use crate::scheduler::ProcessorId;
 use crate::scheduler::count::Count;
 use crate::scheduler::table::Table;
@@ -18,8 +20,9 @@ pub(crate) struct Status {
     pub(crate) requests: Count,
     /// The time spent neither searching nor asleep.
     pub(crate) busy: Count,
+    pub(crate) tap: Tap,
     #[cfg(feature = "metrics")]
-    pub(crate) samples: super::metrics::Samples,
+    pub(super) samples: super::samples::Samples,
 }
 
 impl Status {
@@ -40,6 +43,12 @@ impl Status {
     pub(crate) fn end_run(&self) {
         self.leave_run();
         self.runs.add(1);
+    }
+
+    /// The runs before a sleep are not like those after it, so no later sample may stand for them.
+    pub(crate) fn before_sleep(&self) {
+        #[cfg(feature = "metrics")]
+        self.samples.cover(self.runs.get());
     }
 
     pub(crate) fn running(&self, table: &Table) -> Option<ProcessorId> {

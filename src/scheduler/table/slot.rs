@@ -100,6 +100,10 @@ pub(crate) enum Claim<'a> {
 }
 
 impl Slot {
+    /// The bars for `is_timed`.
+    pub(crate) const STAMPED_RUNS: u32 = STAMP;
+    pub(crate) const ALL_RUNS: u32 = 0;
+
     pub(super) fn vacant() -> Self {
         Self {
             state: State::vacant(),
@@ -139,6 +143,12 @@ impl Slot {
             stamp @ STAMP.. => Note::Stamp(stamp & !STAMP),
             peer => Note::Woke(peer - 1),
         }
+    }
+
+    /// Whether the next run is to be timed. One comparison serves for samples and for profiles.
+    #[inline(always)]
+    pub(crate) fn is_timed(&self, bar: u32) -> bool {
+        self.note.load(Ordering::Relaxed) >= bar
     }
 
     #[inline]

@@ -99,6 +99,10 @@ impl Snapshot {
         self.0 & ATTACHED != 0
     }
 
+    pub(crate) fn is_scheduled(self) -> bool {
+        self.0 & SCHEDULED != 0
+    }
+
     pub(crate) fn is_poisoned(self) -> bool {
         self.0 & POISONED != 0
     }

@@ -52,6 +52,7 @@ impl Idler {
     pub(super) fn sleep(&mut self, env: &WorkerEnv<'_>, since: Nanos) -> bool {
         let (shared, ready) = (env.shared, env.queue.ready);
         env.queue.shard.sampler.take_all();
+        env.status.before_sleep();
         env.queue.fair().synchronize(&ready.groups);
         loop {
             if shared.is_finished() {

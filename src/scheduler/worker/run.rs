@@ -3,6 +3,7 @@
 use super::meter::Meter;
 use super::{WorkerEnv, WorkerStates};
 use crate::scheduler::broadcast::Visit;
+use crate::scheduler::observe::time_run;
 use crate::scheduler::report::{Payload, contain};
 use crate::scheduler::table::{Note, Post, Runnable, Running, Snapshot};
 use crate::scheduler::{Context, Events, request};
@@ -32,27 +33,20 @@ impl Runner {
         let Some(running) = env.queue.begin(runnable) else {
             return;
         };
-        let note = running.slot().note();
-        running.slot().set_note(Note::None);
-        match note {
-            #[cfg(feature = "metrics")]
-            Note::Stamp(stamp) => self.run_timed(env, running, stamp),
-            _ => self.run_untimed(env, running),
+        if running.slot().is_timed(env.status.tap.bar()) {
+            self.run_timed(env, running);
+        } else {
+            running.slot().set_note(Note::None);
+            self.run_untimed(env, running);
         }
         self.states.count_run(env.shared);
     }
 
-    #[cfg(feature = "metrics")]
     #[cold]
     #[inline(never)]
-    fn run_timed(&mut self, env: &WorkerEnv<'_>, running: Running<'_>, stamp: u32) {
-        let clock = &env.queue.ready.clock;
-        let start = clock.now();
-        self.run_untimed(env, running);
-        let queue_wait = crate::scheduler::clock::waited(stamp, start);
-        let (run_time, runs) = (clock.now().saturating_sub(start), env.status.runs.get());
-        let interval = env.queue.shard.sampler.longest_gap();
-        (env.status.samples).record(queue_wait, run_time, runs, interval);
+    fn run_timed(&mut self, env: &WorkerEnv<'_>, running: Running<'_>) {
+        let (worker, slot) = (env.queue.index, running.slot());
+        time_run(env.shared, worker, slot, || self.run_untimed(env, running));
     }
 
     #[inline(always)]
@@ -139,7 +133,7 @@ impl Runner {
     pub(super) fn visit(&mut self, env: &WorkerEnv<'_>, meter: &mut Meter, limit: u32) -> u32 {
         let (ready, Missed { from, to, events }) = (env.queue.ready, self.missed);
         let mut runs = 0;
-        if limit == 0 || events.is_empty() {
+        if limit == 0 || events.is_empty() || env.status.tap.wants_all() {
             return runs;
         }
         let sampler = &env.queue.shard.sampler;

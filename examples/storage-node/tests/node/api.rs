@@ -114,11 +114,16 @@ fn metrics_are_in_prometheus_format() {
         assert_eq!(status, 200);
         let lines: Vec<&str> = str::from_utf8(&page).unwrap().lines().collect();
         assert!(lines.contains(&"node_ranges 4"));
-        for family in lines.chunks(3) {
-            let (name, value) = family[2].split_once(' ').unwrap();
-            assert!(family[0].starts_with(&format!("# HELP {name} ")));
-            assert!(family[1].starts_with(&format!("# TYPE {name} ")));
+        for line in lines.iter().filter(|line| !line.starts_with('#')) {
+            let (_, value) = line.rsplit_once(' ').unwrap();
             assert!(value.parse::<f64>().unwrap() >= 0.0);
+        }
+        let released = "processors runs_total priority_runs_total steals_total \
+            queue_wait_p99_seconds run_time_p99_seconds";
+        for name in released.split(' ') {
+            let start = format!("turnwheel_{name} ");
+            let series = lines.iter().filter(|line| line.starts_with(&start));
+            assert_eq!(series.count(), 1, "{name}");
         }
     });
 }
