@@ -47,6 +47,7 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod prefetch;
 mod scheduler;
 mod sync;
 mod wait;

@@ -1,5 +1,5 @@
-//! loom models of the scheduler and the rangefeed. This crate compiles the library's own source files against
-//! loom's primitives, at tiny capacities; it holds no copy of any algorithm.
+//! loom models of the scheduler and the rangefeed. This crate compiles the library's own source
+//! files against loom's primitives, at tiny capacities; it holds no copy of any algorithm.
 //!
 //! `weaken.py` and `plant_bugs.py` show that the models can fail.
 
@@ -9,6 +9,8 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/kv/mod.rs"]
 mod kv;
+#[path = "../../src/prefetch.rs"]
+mod prefetch;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/rangefeed/mod.rs"]
 mod rangefeed;

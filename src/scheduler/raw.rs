@@ -9,22 +9,6 @@ use std::ptr::{self, NonNull};
 
 use crate::sync::{AtomicPtr, AtomicU64, Ordering};
 
-/// Starts to fetch the cache line at `address`, to be written. Any address will do.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch never faults and changes nothing that a program can see.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    #[cfg(all(target_arch = "aarch64", not(miri)))]
-    // SAFETY: as above.
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
-
 /// The CPU's own counter, or zero where there is none.
 #[inline(always)]
 pub(crate) fn cpu_counter() -> u64 {

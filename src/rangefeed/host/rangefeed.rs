@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::{fmt, iter};
 
 use crate::kv::{Op, Snapshot, Span, Sst, Timestamp};
+use crate::prefetch::Hint;
 use crate::rangefeed::catch_up::{CatchUpPermit, OpenScan, Scan};
 use crate::rangefeed::contain::Guard;
 use crate::rangefeed::error::Error;
@@ -100,6 +101,7 @@ impl fmt::Debug for Registration {
 /// ```
 pub struct Rangefeed {
     range: Arc<Range>,
+    next_slot: Hint,
     filter: Filter,
     last_serial: u64,
 }
@@ -108,6 +110,7 @@ impl Rangefeed {
     pub(crate) fn new(range: Arc<Range>) -> Self {
         Self {
             range,
+            next_slot: Hint::default(),
             filter: Filter::default(),
             last_serial: 0,
         }
@@ -163,6 +166,8 @@ impl Rangefeed {
         mut ops: impl Iterator<Item = Op>,
         may_wait: bool,
     ) -> Result<(), Error> {
+        self.range.prefetch();
+        self.next_slot.prefetch();
         // If the host's iterator panics, its ops are lost like any others.
         let on_panic = Guard::new(|| drop(self.range.end(Error::Panicked, Stage::Failed)));
         let batch: Vec<_> = if ops.size_hint().1 == Some(1) {
@@ -173,6 +178,7 @@ impl Rangefeed {
             let Some(second) = ops.next() else {
                 on_panic.defuse();
                 let room = admit(&self.range, first.charge(), may_wait)?;
+                self.next_slot = room.next_slot();
                 return self.range.announce(room.fill(Entry::Op(first)));
             };
             // A wrong hint must not lose a write.

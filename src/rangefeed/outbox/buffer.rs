@@ -21,6 +21,7 @@ const HAND_BYTES: usize = 64 << 10;
 const HAND_FROM: usize = 16;
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Buffer {
     pub items: VecDeque<Item>,
     /// The events in `items`, and the bytes that they pin.
@@ -30,16 +31,16 @@ pub(super) struct Buffer {
     pub end: Option<Box<Error>>,
     /// Nothing else may be read until this is gone.
     pub catch_up: Option<Box<CatchUp>>,
-    /// Kept apart from `items`, so that it survives an eviction and is never merged.
-    opening: Option<Timestamp>,
     /// Stands between the last item and the end.
     pub salvage: Option<Box<Salvage>>,
-    /// The resolved timestamp can pass the start with no more being closed.
-    start_is_in_reach: bool,
-    start: Timestamp,
+    /// Kept apart from `items`, so that it survives an eviction and is never merged.
+    opening: Option<Timestamp>,
     /// The highest checkpoint that has been buffered and not dropped, and the highest taken.
     buffered: Timestamp,
     pub delivered: Timestamp,
+    start: Timestamp,
+    /// The resolved timestamp can pass the start with no more being closed.
+    start_is_in_reach: bool,
     pub reader: Option<Reader>,
 }
 

@@ -18,15 +18,35 @@ pub(crate) struct Chunk {
     /// The buffers that still hold it. Not the `Arc`'s count: a consumer that has taken the chunk
     /// can't be evicted, so it must not pin the charge.
     holders: AtomicUsize,
+    has_previous: bool,
+    has_deletions: bool,
 }
 
 impl Chunk {
     pub(crate) fn new(events: SmallVec<[Event; 1]>, bytes: usize, holders: usize) -> Arc<Self> {
+        let has_previous = |it: &Event| {
+            matches!(
+                it,
+                Event::Value {
+                    previous: Some(_),
+                    ..
+                }
+            )
+        };
+        let is_deletion = |it: &Event| matches!(it, Event::DeleteRange { .. });
         Arc::new(Self {
+            has_previous: events.iter().any(has_previous),
+            has_deletions: events.iter().any(is_deletion),
             events,
             bytes,
             holders: AtomicUsize::new(holders),
         })
+    }
+
+    /// Whether a receiver with or without `diff` sees the events just as they are.
+    #[inline]
+    pub(crate) fn suits(&self, diff: bool) -> bool {
+        !self.has_deletions && (diff || !self.has_previous)
     }
 
     /// One holder lets go. The last one gets the bytes to return.

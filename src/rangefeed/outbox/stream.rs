@@ -16,6 +16,7 @@ use super::item::{Chunk, Item, grow};
 use super::listener::Listener;
 use super::salvage::Resolved;
 use crate::kv::{Span, Timestamp};
+use crate::prefetch::{Hint, prefetch_lines};
 use crate::rangefeed::catch_up::OpenScan;
 use crate::rangefeed::contain::drop_contained;
 use crate::rangefeed::error::Error;
@@ -25,6 +26,8 @@ use crate::rangefeed::reader::Reader;
 use crate::rangefeed::report::{FeedReport, ScanReport};
 use crate::sync::{AtomicBool, Mutex, Ordering};
 
+/// What a hand-over and a read touch comes first, here and in the parts.
+#[repr(C)]
 pub(crate) struct Outbox {
     state: Mutex<State>,
     /// Tells the reader to drop what it has in hand.
@@ -35,6 +38,7 @@ pub(crate) struct Outbox {
     pub span: Span,
 }
 
+#[repr(C)]
 struct State {
     listener: Listener,
     buffer: Buffer,
@@ -71,6 +75,11 @@ impl Outbox {
             start,
             span,
         })
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        prefetch_lines(self, 3);
     }
 
     /// The event as this registration sees it, if that differs from what its siblings share.
@@ -143,9 +152,15 @@ impl Outbox {
         state.changed()
     }
 
-    /// Buffers the leading `items`, each of them one event, and leaves those that do not fit.
+    /// Buffers the leading `items`, each of them one event, and leaves those that do not fit. Also
+    /// returns the address to which the next will go, if the reader keeps up.
     #[inline]
-    pub(crate) fn push_own(&self, items: &mut Vec<Item>, bytes: usize, capacity: usize) -> Duties {
+    pub(crate) fn push_own(
+        &self,
+        items: &mut Vec<Item>,
+        bytes: usize,
+        capacity: usize,
+    ) -> (Duties, Hint) {
         let mut state = self.state.lock();
         let buffer = &mut state.buffer;
         let fitting = buffer.admit(items.len(), capacity);
@@ -156,10 +171,10 @@ impl Outbox {
         buffer.bytes += bytes - refused;
         grow(&mut buffer.items, fitting);
         buffer.items.extend(items.drain(..fitting));
-        Duties {
-            freed_bytes: refused,
-            ..state.changed()
-        }
+        let next = Hint::new(buffer.items.as_slices().0.as_ptr());
+        let mut duties = state.changed();
+        duties.freed_bytes = refused;
+        (duties, next)
     }
 
     pub(crate) fn push_shared(&self, chunk: &Arc<Chunk>, since: u64, capacity: usize) -> Duties {

@@ -4,7 +4,6 @@
 //! for each receiver, however many events there are.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::{iter, mem, vec};
 
@@ -44,7 +43,7 @@ pub(crate) struct Fanout<'a> {
     range: &'a Arc<Range>,
     routes: &'a mut Routes,
     /// In order. They come from one entry, so they are few.
-    unfinished: &'a mut VecDeque<Delivery>,
+    unfinished: &'a mut Vec<Delivery>,
     /// Events for `routes.receivers`, and their charge.
     pending: Vec<Item>,
     pending_bytes: usize,
@@ -61,7 +60,7 @@ impl<'a> Fanout<'a> {
     pub(crate) fn new(
         range: &'a Arc<Range>,
         routes: &'a mut Routes,
-        unfinished: &'a mut VecDeque<Delivery>,
+        unfinished: &'a mut Vec<Delivery>,
     ) -> Self {
         Self {
             range,
@@ -98,6 +97,7 @@ impl<'a> Fanout<'a> {
     /// Ends one of the registrations that overlap `span`. Returns whether there was one.
     pub(crate) fn disconnect_one(&mut self, span: &Span, reason: &Error) -> bool {
         self.flush();
+        self.work += 1;
         let outbox = self.routes.take_overlapping(span);
         let end = |outbox| {
             self.range
@@ -116,7 +116,7 @@ impl<'a> Fanout<'a> {
 
     fn begin(&mut self, mut delivery: Delivery) {
         if self.is_behind() || !self.deliver_page(&mut delivery) {
-            self.unfinished.push_back(delivery);
+            self.unfinished.push(delivery);
         }
     }
 
@@ -126,12 +126,11 @@ impl<'a> Fanout<'a> {
         !self.unfinished.is_empty()
     }
 
-    /// Goes on with the oldest unfinished delivery.
+    /// Goes on with the oldest unfinished delivery. There must be one.
     pub(crate) fn catch_up(&mut self) {
-        if let Some(mut delivery) = self.unfinished.pop_front()
-            && !self.deliver_page(&mut delivery)
-        {
-            self.unfinished.push_front(delivery);
+        let mut delivery = self.unfinished.remove(0);
+        if !self.deliver_page(&mut delivery) {
+            self.unfinished.insert(0, delivery);
         }
     }
 
@@ -256,7 +255,9 @@ impl<'a> Fanout<'a> {
         let receivers = &self.routes.receivers[..];
         if let ([only], false) = (receivers, self.is_behind()) {
             self.work += 1;
-            perform(only, only.push_own(&mut self.pending, bytes, capacity));
+            let (duties, next) = only.push_own(&mut self.pending, bytes, capacity);
+            perform(only, duties);
+            self.routes.next_item = next;
             self.pending.clear();
             return;
         }
@@ -268,7 +269,7 @@ impl<'a> Fanout<'a> {
         let chunk = Chunk::new(events, bytes, receivers.len());
         if receivers.len() > PAGE || self.is_behind() {
             let receivers = Vec::from(receivers).into_iter();
-            return self.unfinished.push_back(Delivery::Events {
+            return self.unfinished.push(Delivery::Events {
                 chunk,
                 since,
                 receivers,

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::index::{Indexed, Segment, SpanIndex};
 use crate::kv::{Bytes, Span, Timestamp};
+use crate::prefetch::Hint;
 use crate::rangefeed::outbox::Outbox;
 
 /// How many registrations a run visits between two looks at its budget.
@@ -14,6 +15,8 @@ pub(crate) const PAGE: usize = 128;
 pub(crate) struct Routes {
     pub receivers: SmallVec<[Arc<Outbox>; 1]>,
     pub any_diff: bool,
+    /// In the buffer of a lone receiver.
+    pub next_item: Hint,
     /// The values for which `receivers` is right.
     scope: Option<Scope>,
     pub index: SpanIndex<Arc<Outbox>>,
@@ -62,6 +65,15 @@ impl Scope {
 }
 
 impl Routes {
+    /// Asks for the memory that the next hand-over is likely to touch.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        if let [only] = &self.receivers[..] {
+            only.prefetch();
+            self.next_item.prefetch();
+        }
+    }
+
     /// Takes one of the registrations that overlap `span` out of the index.
     pub(crate) fn take_overlapping(&mut self, span: &Span) -> Option<Arc<Outbox>> {
         let outbox = Arc::clone(self.index.any_overlapping(span)?);

@@ -10,6 +10,9 @@ use crate::rangefeed::error::Violation;
 use crate::rangefeed::event::Event;
 use crate::rangefeed::range::{Change, Done, Entry, Range};
 
+/// A step that visits no buffer takes about as long as a look at the clock, so few are followed by one.
+const STEPS_PER_LOOK: u32 = 16;
+
 /// What a processor remembers between runs.
 #[derive(Default)]
 pub(super) struct Flags {
@@ -77,7 +80,9 @@ impl Run<'_, '_> {
     fn charge(&mut self) -> bool {
         let work = 1 + mem::take(&mut self.fanout.work);
         self.cx.charge(u32::try_from(work).unwrap_or(u32::MAX));
-        self.cx.has_budget()
+        let left = self.cx.remaining();
+        let is_quick = work == 1 && !left.is_multiple_of(STEPS_PER_LOOK);
+        is_quick || self.cx.has_budget()
     }
 
     /// Returns `false` if the budget ended inside the entry.

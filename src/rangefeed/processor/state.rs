@@ -11,6 +11,7 @@ use super::resolved::Tracker;
 use super::routes::{PAGE, Routes};
 use super::run::{Flags, Run};
 use crate::kv::{Pusher, Timestamp};
+use crate::prefetch::Hint;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::filter::Filter;
 use crate::rangefeed::outbox::{Ending, Outbox};
@@ -39,8 +40,10 @@ pub(crate) struct RangeProcessor {
     range: Arc<Range>,
     /// The front of the FIFO, taken from the range in one swap.
     taken: VecDeque<Entry>,
+    /// In the buffer that the writer fills.
+    next_entry: Hint,
     routes: Routes,
-    deliveries: VecDeque<Delivery>,
+    deliveries: Vec<Delivery>,
     tracker: Tracker,
     pusher: Arc<dyn Pusher>,
     pacer: Pacer,
@@ -55,12 +58,13 @@ impl RangeProcessor {
         Self {
             range,
             taken: VecDeque::new(),
+            next_entry: Hint::default(),
             routes: Routes::default(),
             tracker: Tracker::new(closed),
             pusher,
             pacer: Pacer::default(),
             flags: Flags::default(),
-            deliveries: VecDeque::new(),
+            deliveries: Vec::new(),
             tidied_up_to: None,
             closing: None,
         }
@@ -82,9 +86,14 @@ impl RangeProcessor {
         if self.taken.is_empty() && self.pacer.skips(|| self.range.store.now()) {
             return Next::RunAgain;
         }
+        // On a range that is seldom written, each of these would be a cache miss of its own.
+        self.range.prefetch();
+        self.next_entry.prefetch();
+        self.routes.prefetch();
         if let Err(reason) = self.range.inbox.begin_run(&mut self.taken) {
             return Next::End(reason);
         }
+        self.next_entry = Hint::new(self.taken.as_slices().0.as_ptr());
         let mut run = Run {
             range: &self.range,
             tracker: &mut self.tracker,

@@ -5,6 +5,7 @@ use std::mem;
 use std::task::Waker;
 
 use super::entry::{Entry, MAX_REQUESTS};
+use crate::prefetch::Hint;
 use crate::rangefeed::contain::wake;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::memory::{Pool, Shortage};
@@ -64,6 +65,14 @@ pub(crate) struct Room<'a>(MutexGuard<'a, State>);
 pub(crate) struct Announcement(pub bool);
 
 impl Room<'_> {
+    /// Where the entry after this one will go, if the processor keeps its pace.
+    #[inline]
+    pub(crate) fn next_slot(&self) -> Hint {
+        let entries = &self.0.entries;
+        let has_backlog = !entries.is_empty();
+        Hint::new(entries.as_ptr_range().end.wrapping_add(has_backlog.into()))
+    }
+
     #[inline(always)]
     pub(crate) fn fill(mut self, entry: Entry) -> Announcement {
         let entries = &mut self.0.entries;
@@ -84,6 +93,13 @@ fn grow_and_push(entries: &mut Vec<Entry>, entry: Entry) {
 }
 
 impl State {
+    /// It seldom writes, so that its cache line stays shared.
+    #[inline]
+    fn take_writer(&mut self) -> Option<Waker> {
+        self.writer.as_ref()?;
+        self.writer.take()
+    }
+
     /// Exchanges the queue for the processor's empty one. Neither conversion moves an entry.
     #[inline]
     fn swap_buffers(&mut self, taken: &mut VecDeque<Entry>) {
@@ -204,7 +220,7 @@ impl Inbox {
             })),
         };
         let standing = inbox.end.as_ref().map(|end| end.reason.clone());
-        let writer = inbox.writer.take();
+        let writer = inbox.take_writer();
         drop(inbox);
         drop(replaced);
         wake(writer);
@@ -249,7 +265,7 @@ impl Inbox {
             Some(end) => Next::End(end.reason.clone()),
             None => Next::Rest,
         };
-        let writer = inbox.writer.take();
+        let writer = inbox.take_writer();
         drop(inbox);
         pool.release(owed);
         wake(writer);
@@ -276,7 +292,7 @@ impl Inbox {
             return 0;
         }
         inbox.free_bytes += bytes;
-        let writer = inbox.writer.take();
+        let writer = inbox.take_writer();
         drop(inbox);
         wake(writer);
         bytes
@@ -301,7 +317,7 @@ impl Inbox {
         unhandled.extend(mem::take(&mut inbox.entries));
         let bytes =
             limit - mem::replace(&mut inbox.free_bytes, limit) + mem::take(&mut inbox.credit);
-        let writer = inbox.writer.take();
+        let writer = inbox.take_writer();
         drop(inbox);
         pool.release(bytes);
         wake(writer);

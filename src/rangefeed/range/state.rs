@@ -7,6 +7,7 @@ use super::entry::Entry;
 use super::inbox::{Announcement, Inbox, Stage};
 use super::registrations::{DepartureHook, Registrations};
 use crate::kv::Span;
+use crate::prefetch::{prefetch, prefetch_shared};
 use crate::rangefeed::background::Job;
 use crate::rangefeed::catch_up::OpenScan;
 use crate::rangefeed::contain::{Guard, wake};
@@ -17,21 +18,22 @@ use crate::rangefeed::store::Store;
 use crate::{Events, ProcessorId};
 
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(crate) struct Limits {
     pub priority: bool,
     pub buffer_capacity: usize,
     pub range_bytes: usize,
 }
 
-/// The registrations, which are seldom used, keep the inbox off the cache line of the constants.
+/// The inbox has the first cache line, and the constants that every op needs have the third.
 #[repr(C, align(64))]
 pub(crate) struct Range {
     pub inbox: Inbox,
-    pub registrations: Registrations,
+    pub span: Span,
     pub store: Arc<Store<Range>>,
     pub id: ProcessorId,
     pub limits: Limits,
-    pub span: Span,
+    pub registrations: Registrations,
 }
 
 impl Range {
@@ -52,6 +54,13 @@ impl Range {
         });
         range.holders().insert(&range);
         range
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        prefetch(self);
+        prefetch_shared(&self.span);
+        prefetch_shared(&self.store);
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use futures_core::Stream;
 
 use super::subscription::Subscription;
 use crate::Handle;
+use crate::prefetch::prefetch;
 use crate::rangefeed::contain::wake;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::event::Event;
@@ -20,6 +21,9 @@ use crate::wait::poll_for;
 
 /// `drain` takes from members until it holds this many items, then settles with the pool once.
 const GROUP_ITEMS: usize = 32;
+
+/// How many turns ahead `drain` prefetches a member, and twice as far ahead its slot.
+const LOOKAHEAD: usize = 4;
 
 /// Many subscriptions, read by one thread or task. Each has a key of the caller's choice.
 ///
@@ -274,6 +278,7 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
             let items = self.taken.len() - before;
             self.shares.push_back(Share { slot, items, rest });
             debt += owed;
+            self.prefetch_ahead();
             // Members that follow each other on one pool settle with it together.
             let is_full = self.taken.len() >= GROUP_ITEMS;
             let pool = self.pool_of(slot);
@@ -286,6 +291,18 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
             if is_full {
                 break;
             }
+        }
+    }
+
+    #[inline]
+    fn prefetch_ahead(&self) {
+        let ahead = |turns| self.slots.get(*self.round.get(turns)?);
+        if let Some((_, subscription)) = ahead(LOOKAHEAD).and_then(|it| it.member.as_ref()) {
+            subscription.prefetch();
+        }
+        if let Some(slot) = ahead(2 * LOOKAHEAD) {
+            prefetch(&slot.member);
+            prefetch(&slot.has_turn);
         }
     }
 

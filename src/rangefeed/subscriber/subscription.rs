@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, mem, slice};
 
 use futures_core::{FusedStream, Stream};
 
@@ -77,8 +77,52 @@ impl Subscription {
     /// # Errors
     ///
     /// The terminal status, on this and every later call.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Event>, Error> {
+        // A value is put together here, in the caller's code. To copy an event that has only just
+        // been written costs more than the rest of the call.
+        let (diff, items) = (self.outbox.diff, self.hand.len());
+        match self.hand.front_mut().filter(|_| !self.outbox.is_aborted()) {
+            Some(Item::Shared { chunk, unread, .. }) if unread.len() > 1 => {
+                if let Event::Value {
+                    key,
+                    timestamp,
+                    value,
+                    previous,
+                } = &chunk.events[unread.start]
+                {
+                    unread.start += 1;
+                    return Ok(Some(Event::Value {
+                        key: key.clone(),
+                        timestamp: *timestamp,
+                        value: value.clone(),
+                        previous: previous.as_ref().filter(|_| diff).cloned(),
+                    }));
+                }
+            }
+            // A value with one receiver was made for it.
+            Some(Item::Own {
+                event: Event::Value { .. },
+                ..
+            }) if items > 1 => {
+                if let Some(Item::Own { event, .. }) = self.hand.pop_front() {
+                    return Ok(Some(event));
+                }
+            }
+            _ => {}
+        }
+        // A slot of its own lets the result of the cases above stay in registers.
+        let mut next = Ok(None);
+        self.recv_into(&mut next);
+        next
+    }
+
+    #[inline(never)]
+    fn recv_into(&mut self, next: &mut Result<Option<Event>, Error>) {
+        *next = self.recv_any();
+    }
+
+    fn recv_any(&mut self) -> Result<Option<Event>, Error> {
         if let Some(event) = self.pop_hand() {
             return Ok(Some(event));
         }
@@ -172,6 +216,13 @@ impl Subscription {
         self.range.end_stream(&self.outbox, reason, Ending::Abort);
     }
 
+    /// Asks for the memory that a read will touch.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.outbox.prefetch();
+        self.range.prefetch();
+    }
+
     #[inline]
     pub(crate) fn has_hand(&self) -> bool {
         !self.hand.is_empty()
@@ -245,6 +296,9 @@ impl Subscription {
     pub(crate) fn visit(&self, item: &Item, each: &mut impl FnMut(&Event)) -> usize {
         let checkpoint;
         let events = match item {
+            Item::Shared { chunk, .. } if chunk.suits(self.outbox.diff) => {
+                return visit_all(item.events(), each);
+            }
             Item::Checkpoint(resolved) => {
                 checkpoint = [self.outbox.checkpoint_event(*resolved)];
                 &checkpoint
@@ -253,12 +307,19 @@ impl Subscription {
         };
         for event in events {
             match self.outbox.adjust(event) {
-                None => each(event),
-                Some(adjusted) => each(&adjusted),
-            }
+                None => visit_all(slice::from_ref(event), each),
+                Some(adjusted) => visit_all(&[adjusted], each),
+            };
         }
         events.len()
     }
+}
+
+/// The only call of `each`, so that it is inlined into the loop.
+#[inline(never)]
+fn visit_all(events: &[Event], each: &mut impl FnMut(&Event)) -> usize {
+    events.iter().for_each(each);
+    events.len()
 }
 
 impl Stream for Subscription {

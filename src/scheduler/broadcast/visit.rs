@@ -21,7 +21,7 @@
 
 use super::sweep::Bookmark;
 use super::{Epochs, Sweep};
-use crate::scheduler::raw::prefetch;
+use crate::prefetch::prefetch;
 use crate::scheduler::table::{Access, Post, Runnable, Running, SlotRef, Snapshot, Table, Ticket};
 use crate::scheduler::{Context, Events};
 use crate::sync::{AtomicU32, Ordering, fence};

@@ -24,7 +24,7 @@ use std::ptr::{self, NonNull};
 
 use super::state::{Finished, Post, Posted, Snapshot, State};
 use super::vtable::{CACHE_LINE, TYPE_BITS, TypeNumber, Vtables};
-use crate::scheduler::raw::prefetch;
+use crate::prefetch::prefetch;
 use crate::scheduler::{Context, Events, Processor};
 use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, UnsafeCell};
 

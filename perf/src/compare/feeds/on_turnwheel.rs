@@ -119,10 +119,17 @@ fn drain(mut set: SubscriptionSet<usize>) -> Result<()> {
         set.wait(Duration::MAX)?;
         drained += set.drain(|&registration, next| match next {
             Ok(event) => receive(&mut counts[registration], event),
-            Err(Error::Closed) => {}
-            Err(status) => outcome = Err(status.into()),
+            Err(status) => note_end(status, &mut outcome),
         });
         READ.store(drained as u64, Relaxed);
     }
     outcome
+}
+
+#[cold]
+#[inline(never)]
+fn note_end(status: Error, outcome: &mut Result<()>) {
+    if status != Error::Closed {
+        *outcome = Err(status.into());
+    }
 }
