@@ -22,6 +22,19 @@ impl Role {
         ROLE.set(self);
     }
 
+    /// Assumes the role until the result is dropped.
+    pub(crate) fn borrow(self) -> impl Drop {
+        struct Former(Role);
+
+        impl Drop for Former {
+            fn drop(&mut self) {
+                self.0.assume();
+            }
+        }
+
+        Former(ROLE.replace(self))
+    }
+
     pub(crate) fn is_worker() -> bool {
         ROLE.get() == Self::Worker
     }
@@ -31,8 +44,8 @@ impl Role {
     }
 }
 
-/// Whether the caller is on a worker of any scheduler, and so must not wait. It is for code that
-/// has no [`Handle`](crate::Handle) to ask [`can_block`](crate::Handle::can_block).
+/// Whether the caller is on a worker of any scheduler, even a stepped one, and so must not wait. It
+/// is for code that has no [`Handle`](crate::Handle) to ask [`can_block`](crate::Handle::can_block).
 pub fn is_worker_thread() -> bool {
     Role::is_worker()
 }

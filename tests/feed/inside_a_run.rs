@@ -11,7 +11,10 @@ use crate::support::{Script, WATCHDOG, value};
 
 /// Calls `call` in a run on a pool's only worker.
 fn in_run<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    let pool = Pool::threads(1);
+    in_run_of(&Pool::threads(1), call)
+}
+
+fn in_run_of<T: Send + 'static>(pool: &Pool, call: impl FnOnce() -> T + Send + 'static) -> T {
     let (mut call, (answer, answers)) = (Some(call), mpsc::channel());
     let processor = move |_: Events, _: &mut Context<'_>| {
         if let Some(call) = call.take() {
@@ -21,6 +24,7 @@ fn in_run<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
     };
     let id = pool.handle().register(processor).unwrap();
     pool.handle().schedule(id, Events::QUEUED_DATA).unwrap();
+    pool.step();
     answers.recv_timeout(WATCHDOG).expect("the run hangs")
 }
 
@@ -36,6 +40,16 @@ fn a_client_refuses_to_wait_and_goes_on() {
     });
     let ready = Ok(Some(Item::Event(value("k", 2))));
     assert_eq!(outcomes, [Err(Error::WouldDeadlock), Ok(None), ready]);
+}
+
+#[test]
+fn a_stepped_run_may_not_wait_either_but_its_thread_may_afterwards() {
+    let wait = || {
+        let mut client = Script::new("").client("az").build().unwrap();
+        client.recv_timeout(Duration::from_millis(1))
+    };
+    let refused = in_run_of(&Pool::stepped(1), wait);
+    assert_eq!([refused, wait()], [Err(Error::WouldDeadlock), Ok(None)]);
 }
 
 #[cfg(feature = "watcher")]

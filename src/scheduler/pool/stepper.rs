@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::scheduler::clock::Nanos;
+use crate::scheduler::role::Role;
 use crate::scheduler::worker::Worker;
 use crate::scheduler::{Handle, blocking};
 
@@ -76,6 +77,7 @@ impl Stepper {
             }
             *steps = steps.saturating_sub(1);
         }
+        let _role = Role::Worker.borrow();
         worker.simulate(&self.handle)
     }
 
