@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use crate::Group;
 use crate::kv::Timestamp;
 use crate::sync::Mutex;
 
@@ -16,6 +17,7 @@ struct Shared {
     id: u64,
     name: String,
     progress: Mutex<Progress>,
+    group: Mutex<Option<Group>>,
 }
 
 #[derive(Default)]
@@ -40,6 +42,7 @@ impl Reader {
             // A plain counter: it publishes no data.
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
+            group: Mutex::default(),
             progress: Mutex::new(Progress {
                 frontier,
                 evictions: 0,
@@ -60,6 +63,16 @@ impl Reader {
     /// Moves the [frontier](Self::frontier), in either direction.
     pub fn set_frontier(&self, frontier: Timestamp) {
         self.0.progress.lock().frontier = frontier;
+    }
+
+    /// Has its later catch-up scans count as `group`'s in the blocking lane, and not as their
+    /// ranges'. A hub on another scheduler than the group's refuses them.
+    pub fn set_group(&self, group: &Group) {
+        let _former = self.0.group.lock().replace(group.clone());
+    }
+
+    pub(crate) fn group(&self) -> Option<Group> {
+        self.0.group.lock().clone()
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use super::Client;
 use super::initial_scan::InitialScan;
 use super::streams::{self, Streams};
+use crate::Group;
 use crate::feed::backoff::Pacer;
 use crate::feed::scan::DEFAULT_PAGE_BYTES;
 use crate::feed::{Backoff, Error, Frontier, Scan, Source};
@@ -17,6 +18,7 @@ pub struct Builder {
     source: Arc<dyn Source>,
     name: String,
     reader: Option<Reader>,
+    group: Option<Group>,
     spans: Vec<Span>,
     start: Timestamp,
     streams: streams::Options,
@@ -34,6 +36,7 @@ impl Builder {
             source,
             name: String::new(),
             reader: None,
+            group: None,
             spans: Vec::new(),
             start: Timestamp::ZERO,
             streams: streams::Options {
@@ -62,6 +65,12 @@ impl Builder {
     /// progress now and then keeps the history that it would need after a crash.
     pub fn reader(mut self, reader: Reader) -> Self {
         self.reader = Some(reader);
+        self
+    }
+
+    /// Has the feed's catch-up scans [count as `group`'s](Reader::set_group).
+    pub fn group(mut self, group: &Group) -> Self {
+        self.group = Some(group.clone());
         self
     }
 
@@ -160,6 +169,9 @@ impl Builder {
         let scan = self.initial_scan.then(|| self.scan_at(start));
         let owns_reader = self.reader.is_none();
         let reader = (self.reader).unwrap_or_else(|| Reader::new(self.name, frontier.timestamp()));
+        if let Some(group) = &self.group {
+            reader.set_group(group);
+        }
         self.source.attach(&reader);
         let mut streams = Streams::new(self.source, reader, self.streams, Pacer::new(self.backoff));
         for (span, start) in frontier.entries() {

@@ -56,8 +56,12 @@ enum Alarm {
 }
 
 impl Ticker {
-    pub(crate) fn start(scheduler: &Handle, interval: Duration) -> Result<Arc<Self>, Error> {
-        let reservation = scheduler.reserve(ProcessorOptions::new().name("rangefeed tick"))?;
+    pub(crate) fn start(
+        scheduler: &Handle,
+        options: ProcessorOptions,
+        interval: Duration,
+    ) -> Result<Arc<Self>, Error> {
+        let reservation = scheduler.reserve(options.name("rangefeed tick"))?;
         let ticker = Arc::new(Self {
             scheduler: scheduler.clone(),
             id: reservation.id(),
@@ -257,7 +261,7 @@ mod tests {
     fn a_job_that_the_pool_accepts_and_then_drops_runs_later() {
         let mut stepper = Scheduler::builder().build_stepped(1).unwrap();
         let interval = Duration::from_secs(1);
-        let ticker = Ticker::start(&stepper.handle(), interval).unwrap();
+        let ticker = Ticker::start(&stepper.handle(), ProcessorOptions::new(), interval).unwrap();
         let (done, runs) = mpsc::channel();
         drop(Submitted {
             owner: Owner {

@@ -2,9 +2,11 @@
 
 mod deletions;
 mod ledger;
+mod owner;
 mod permit;
 mod scan;
 
+pub(crate) use owner::Owner;
 pub(crate) use permit::Permits;
 pub use permit::{CatchUpPermit, PermitRequest};
 pub(crate) use scan::Scan;
@@ -13,4 +15,6 @@ pub(crate) use scan::Scan;
 pub(crate) struct OpenScan {
     pub scan: Scan,
     pub _permit: CatchUpPermit,
+    /// Without one, its jobs are its range's.
+    pub owner: Option<Owner>,
 }

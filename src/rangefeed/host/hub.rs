@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::range_builder::RangeBuilder;
-use crate::Handle;
 use crate::kv::{Clock, Span, Timestamp};
 use crate::rangefeed::catch_up::{CatchUpPermit, PermitRequest};
 use crate::rangefeed::error::Error;
@@ -13,6 +12,7 @@ use crate::rangefeed::range::Range;
 use crate::rangefeed::reader::Reader;
 use crate::rangefeed::report::{FeedReport, Report};
 use crate::rangefeed::store::{Settings, Store, refuse_zero};
+use crate::{Group, Handle};
 
 /// What a store's rangefeeds share: settings, memory pools, catch-up permits and the push tick.
 ///
@@ -212,6 +212,12 @@ impl HubBuilder {
     /// How much a catch-up scan reads ahead of its subscriber. The default is 512 KiB.
     pub fn scan_page_bytes(mut self, bytes: usize) -> Self {
         self.0.scan_page_bytes = bytes;
+        self
+    }
+
+    /// Puts every range's feed in `group`, unless [it names another](RangeBuilder::group).
+    pub fn group(mut self, group: &Group) -> Self {
+        self.0.group = Some(group.clone());
         self
     }
 

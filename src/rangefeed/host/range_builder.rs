@@ -2,12 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::rangefeed::Rangefeed;
-use crate::ProcessorOptions;
 use crate::kv::{IntentScan, Pusher, Span, Timestamp};
 use crate::rangefeed::error::Error;
 use crate::rangefeed::processor::{RangeProcessor, scan_intents};
 use crate::rangefeed::range::{DepartureHook, Limits, Range};
 use crate::rangefeed::store::{Store, refuse_zero};
+use crate::{Group, ProcessorOptions};
 
 /// The settings of one range's feed. See [`Hub::range`](super::Hub::range).
 #[must_use]
@@ -16,6 +16,7 @@ pub struct RangeBuilder<'hub> {
     span: Span,
     closed: Timestamp,
     limits: Limits,
+    options: ProcessorOptions,
     on_departure: Option<DepartureHook>,
 }
 
@@ -33,6 +34,7 @@ impl<'hub> RangeBuilder<'hub> {
                     .range_bytes
                     .unwrap_or(settings.pool_bytes.div_ceil(20)),
             },
+            options: settings.options(),
             on_departure: None,
         }
     }
@@ -40,6 +42,13 @@ impl<'hub> RangeBuilder<'hub> {
     /// Runs the processor in the scheduler's priority lane, on the priority memory pool.
     pub fn priority(mut self, priority: bool) -> Self {
         self.limits.priority = priority;
+        self
+    }
+
+    /// Puts the processor in `group`. Its scans count as that group's in the blocking lane, except
+    /// those of a reader that [has a group of its own](crate::rangefeed::Reader::set_group).
+    pub fn group(mut self, group: &Group) -> Self {
+        self.options = self.options.group(group);
         self
     }
 
@@ -78,7 +87,7 @@ impl<'hub> RangeBuilder<'hub> {
             ("range_bytes", self.limits.range_bytes == 0),
         ])?;
         let store = Arc::clone(self.store);
-        let options = ProcessorOptions::new().priority(self.limits.priority);
+        let options = self.options.priority(self.limits.priority);
         let reservation = store.scheduler.reserve(options)?;
         let id = reservation.id();
         let range = Range::new(store, id, self.span, self.limits, self.on_departure);

@@ -5,7 +5,7 @@ use std::{fmt, iter};
 
 use crate::kv::{Op, Snapshot, Span, Sst, Timestamp};
 use crate::prefetch::Hint;
-use crate::rangefeed::catch_up::{CatchUpPermit, OpenScan, Scan};
+use crate::rangefeed::catch_up::{CatchUpPermit, OpenScan, Owner, Scan};
 use crate::rangefeed::contain::Guard;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::filter::Filter;
@@ -13,6 +13,7 @@ use crate::rangefeed::memory::{Holder, sst_charge};
 use crate::rangefeed::outbox::{Ending, Outbox};
 use crate::rangefeed::processor::{RangeProcessor, Status};
 use crate::rangefeed::range::{Change, Disconnect, Entry, Range, Stage, SyncPoint, admit};
+use crate::rangefeed::reader::Reader;
 use crate::rangefeed::subscriber::Subscription;
 use crate::{ProcessorId, Reply};
 
@@ -225,7 +226,8 @@ impl Rangefeed {
     /// # Errors
     ///
     /// [`Error::KeyMismatch`], [`Error::BelowGcThreshold`] and [`Error::Overloaded`] refuse this
-    /// registration alone. Any other is the reason why the processor has ended.
+    /// registration alone, and so does [`Error::Scheduler`] for a reader's group of another
+    /// scheduler. Any other is the reason why the processor has ended.
     pub fn register(&mut self, registration: Registration) -> Result<Subscription, Error> {
         let Registration {
             span,
@@ -246,6 +248,9 @@ impl Rangefeed {
         let reader = history
             .as_ref()
             .and_then(|(_, permit)| permit.reader().cloned());
+        let group = reader.as_ref().and_then(Reader::group);
+        let owner = group.map(|group| Owner::new(&self.range.store.scheduler, &group));
+        let owner = owner.transpose()?;
         let outbox = Outbox::new(self.last_serial, span, start, diff, reader);
         self.range.register(&outbox)?;
         self.filter.widen(&outbox.span, diff);
@@ -257,6 +262,7 @@ impl Rangefeed {
                 Box::new(OpenScan {
                     scan,
                     _permit: permit,
+                    owner,
                 }),
             );
         }

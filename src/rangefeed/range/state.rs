@@ -171,11 +171,12 @@ impl Range {
             range.end_stream(&stream, reason, Ending::Abort);
         });
         let (range, stream) = (Arc::clone(self), Arc::clone(outbox));
+        let owner = scan.owner.as_ref().map_or(self.id, |owner| owner.id);
         let job = move || {
             never_run.defuse();
             range.read_page(&stream, scan);
         };
-        self.store.ticker.spawn_outliving(self.id, Box::new(job));
+        self.store.ticker.spawn_outliving(owner, Box::new(job));
     }
 
     fn read_page(self: &Arc<Self>, outbox: &Arc<Outbox>, mut open: Box<OpenScan>) {

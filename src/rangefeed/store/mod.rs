@@ -35,7 +35,7 @@ impl<R: Holder> Store<R> {
         scheduler: &Handle,
         clock: Box<dyn Clock>,
     ) -> Result<Self, Error> {
-        let ticker = Ticker::start(scheduler, settings.push_interval)?;
+        let ticker = Ticker::start(scheduler, settings.options(), settings.push_interval)?;
         Ok(Self {
             scheduler: scheduler.clone(),
             clock,

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::rangefeed::error::Error;
+use crate::{Group, ProcessorOptions};
 
 /// The store-wide settings. `HubBuilder` explains each.
 #[derive(Clone, Debug)]
@@ -16,6 +17,15 @@ pub(crate) struct Settings {
     pub catch_up_scans: usize,
     pub catch_up_patience: Duration,
     pub scan_page_bytes: usize,
+    pub group: Option<Group>,
+}
+
+impl Settings {
+    /// For the hub's processors.
+    pub(crate) fn options(&self) -> ProcessorOptions {
+        let options = ProcessorOptions::new();
+        self.group.iter().fold(options, ProcessorOptions::group)
+    }
 }
 
 impl Default for Settings {
@@ -32,6 +42,7 @@ impl Default for Settings {
             catch_up_scans: 16,
             catch_up_patience: Duration::from_secs(30),
             scan_page_bytes: 512 << 10,
+            group: None,
         }
     }
 }

@@ -5,6 +5,7 @@ mod catch_up;
 mod crowds;
 mod cut_offs;
 mod eviction;
+mod groups;
 mod index;
 mod lifecycle;
 mod permits;
