@@ -21,6 +21,7 @@
 //! |---|---|
 //! | send data to a processor | [`mailbox`] |
 //! | read or change its state | [`Handle::request`] |
+//! | wait until it is dropped | [`Handle::join`] |
 //! | tick it, or wake it later | [`Handle::set_ticks`], [`Handle::schedule_after`] |
 //! | share the pool among tenants, or do background work | [`Group`] |
 //! | keep a run short | [`Context::has_budget`] |

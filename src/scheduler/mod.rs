@@ -16,9 +16,11 @@
 //! |---|---|
 //! | `request`, `blocking`, `mailbox` | Closures on a processor's state, blocking jobs, and messages |
 //! | `observe` | Metrics, profiles, recordings, the listing and stalls |
+//! | `affinity` | Keeping a thread on its CPU, or moving it off a crowded one |
 //! | `worker` | Choosing the next processor and running it |
 //! | `pool` | Driving the workers, on threads or step by step |
 
+mod affinity;
 mod attachments;
 mod bits;
 mod blocking;
@@ -33,6 +35,7 @@ mod future;
 mod group;
 mod handle;
 mod id;
+mod join;
 pub mod mailbox;
 mod observe;
 mod pool;
@@ -49,6 +52,7 @@ pub(crate) mod table;
 pub(crate) mod time;
 pub(crate) mod worker;
 
+pub use affinity::unpinned;
 pub use blocking::Cancellation;
 pub use context::Context;
 pub use error::{BuildError, Error, ShutdownError};
@@ -59,7 +63,7 @@ pub use id::ProcessorId;
 #[cfg(feature = "metrics")]
 pub use observe::{GroupMetrics, Latencies, Metrics, WorkerMetrics};
 pub use observe::{ProcessorInfo, ProcessorState, Profile, ProfileEntry, Recording};
-pub use pool::{Builder, Pinning, Scheduler, Stepper};
+pub use pool::{Builder, Pinning, Scheduler, Stepper, ThreadKind};
 pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;
 pub use request::Reply;

@@ -16,7 +16,7 @@ pub enum Report {
     /// User code panicked. A panic in a run, a request or a `Drop` has retired the processor.
     #[non_exhaustive]
     Panic {
-        /// The processor, or the job's owner. `None` for a [`WorkerState`](crate::WorkerState).
+        /// The processor, or the job's owner. `None` for a [`WorkerState`](crate::WorkerState) or a thread's hook.
         id: Option<ProcessorId>,
         /// The processor's name, if it has one.
         name: Option<Arc<str>>,
@@ -71,7 +71,9 @@ impl fmt::Display for Report {
             } => {
                 write!(f, "{} panicked: {message}", subject(id, name))
             }
-            Self::Panic { message, .. } => write!(f, "a worker's state panicked: {message}"),
+            Self::Panic { message, .. } => {
+                write!(f, "a thread's hook or a worker's state panicked: {message}")
+            }
             Self::Stall {
                 id,
                 name,

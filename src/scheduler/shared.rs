@@ -12,6 +12,7 @@ use super::blocking::BlockingLane;
 use super::clock::{Clock, Nanos};
 use super::config::Config;
 use super::group::GroupNumber;
+use super::join::Joiners;
 use super::observe::{StallWatch, Status};
 use super::queue::{ReadyQueue, ShardOwner};
 use super::report::{Payload, Reporter, contain};
@@ -29,7 +30,7 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) statuses: Box<[CachePadded<Status>]>,
-    pub(crate) registry: Registry,
+    pub(crate) registry: Registry<Joiners>,
     pub(crate) attachments: Attachments,
     pub(crate) timers: Timers,
     pub(crate) blocking: CachePadded<BlockingLane>,
@@ -169,10 +170,14 @@ impl Shared {
         if state.is_attached() {
             self.detach(id);
         }
-        if self
-            .registry
-            .release(&self.ready.table, running, was_admitted)
-        {
+        let mut joiners = None;
+        let take_joiners = |all: &mut Joiners| joiners = all.remove(&id);
+        let is_last =
+            (self.registry).release(&self.ready.table, running, was_admitted, take_joiners);
+        for joiner in joiners.into_iter().flatten() {
+            self.on_behalf_of(id, move || joiner.answer(Ok(())));
+        }
+        if is_last {
             self.finish();
         }
     }

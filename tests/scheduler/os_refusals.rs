@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use turnwheel::{BuildError, Pinning, Report};
 
@@ -21,6 +22,10 @@ fn refuse(calls: &[libc::c_long], errno: libc::c_int) {
 #[test]
 fn automatic_pinning_that_is_refused_is_reported_and_the_pool_runs_unpinned() {
     each_size(|workers| {
+        // With one CPU in the mask, no quota can turn pinning off.
+        let mut mask = CpuSet::new();
+        mask.set(sched_getcpu());
+        sched_setaffinity(None, &mask).unwrap();
         refuse(&[libc::SYS_sched_setaffinity], libc::EPERM);
         let (builder, reports) = with_reports(pool(workers).pinning(Pinning::Auto));
         let (scheduler, handle) = start(builder);
@@ -41,7 +46,7 @@ fn automatic_pinning_that_is_refused_is_reported_and_the_pool_runs_unpinned() {
 #[test]
 fn an_explicit_list_that_is_refused_is_a_build_error() {
     each_size(|workers| {
-        let allowed = start(pool(1).pinning(Pinning::Auto)).0.worker_cpus()[0].unwrap();
+        let allowed = sched_getcpu();
         refuse(&[libc::SYS_sched_setaffinity], libc::EPERM);
         let (builder, reports) = with_reports(pool(workers).pinning(Pinning::Cores(vec![allowed])));
         let error = builder.build().unwrap_err();

@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use turnwheel::{Handle, Pinning, ProcessorOptions, Scheduler, mailbox};
+use turnwheel::{Handle, Pinning, ProcessorOptions, Scheduler, mailbox, unpinned};
 
 use crate::support::*;
 
@@ -13,6 +13,10 @@ fn allowed() -> Vec<usize> {
     (0..CpuSet::MAX_CPU)
         .filter(|&cpu| mask.is_set(cpu))
         .collect()
+}
+
+fn is_under_quota() -> bool {
+    cpus() < allowed().len()
 }
 
 /// Narrows the calling thread, which the watchdog made for this test alone.
@@ -64,10 +68,16 @@ fn workers_are_pinned_by_default_and_wrap_round_a_full_sparse_or_single_cpu_mask
             let mut cpus: Vec<_> = allowed().into_iter().rev().step_by(stride).collect();
             cpus.reverse();
             restrict_to(&cpus);
-            assert_pinned_round(
-                &Scheduler::builder().workers(workers).build().unwrap(),
-                &cpus,
-            );
+            let scheduler = Scheduler::builder().workers(workers).build().unwrap();
+            // The order depends on the machine's cores, and on the other pools that it has.
+            let taken = scheduler.worker_cpus().iter().flatten().copied();
+            let round = Vec::from_iter(taken.take(cpus.len()));
+            if is_under_quota() {
+                return assert!(round.is_empty());
+            }
+            let distinct = cpus.iter().filter(|cpu| round.contains(cpu));
+            assert_eq!(distinct.count(), workers.min(cpus.len()));
+            assert_pinned_round(&scheduler, &round);
             assert_eq!(allowed(), cpus, "the builder's own thread was pinned");
         });
     }
@@ -125,6 +135,24 @@ fn a_job_started_from_a_pinned_worker_is_not_pinned() {
             .wait()
             .unwrap();
         assert_eq!(job.unwrap().wait(), Ok(allowed()));
+    });
+}
+
+#[test]
+fn a_thread_started_unpinned_has_the_builders_cpus_and_the_worker_is_pinned_again() {
+    watchdog(|| {
+        let cpu = allowed()[0];
+        let (_scheduler, handle) = start(pool(1).pinning(Pinning::Cores(vec![cpu])));
+        let masks = |_: &mut Probe, _: &mut turnwheel::Context<'_>| {
+            let child = || thread::spawn(allowed).join().unwrap();
+            let [nested, after_nested] = unpinned(|| [unpinned(child), child()]);
+            let after = child();
+            std::panic::catch_unwind(|| unpinned(|| panic!("while unpinned"))).unwrap_err();
+            [nested, after_nested, after, allowed()]
+        };
+        let masks = handle.request(probe(&handle).0, masks).unwrap().wait();
+        assert_eq!(masks, Ok([allowed(), allowed(), vec![cpu], vec![cpu]]));
+        assert_eq!(unpinned(allowed), allowed());
     });
 }
 

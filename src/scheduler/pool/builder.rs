@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Pinning, Scheduler, Stepper};
+use super::spawner::Spawner;
+use super::{Pinning, Scheduler, Stepper, ThreadKind};
 use crate::scheduler::clock::{Clock, nanos};
 use crate::scheduler::config::Config;
 use crate::scheduler::queue::ShardOwner;
@@ -23,6 +24,7 @@ pub struct Builder {
     config: Config,
     workers: Option<usize>,
     pinning: Pinning,
+    spawner: Spawner,
     listener: Option<Listener>,
     abort_on_panic: bool,
     states: Vec<StateFactory>,
@@ -42,9 +44,31 @@ impl Builder {
         self
     }
 
-    /// The start of each thread's name. Default: `turnwheel`.
+    /// The start of each thread's name. Default: `turnwheel`. The ends are `-0`, `-timer`, `-job0` and so
+    /// on. For Linux, which keeps 15 bytes, the start is cut so that the end fits.
     pub fn thread_name(mut self, name: impl Into<String>) -> Self {
         self.config.thread_name = name.into();
+        self
+    }
+
+    /// The bytes of stack for each thread, at least 64 KiB. Default: that of [`std::thread`].
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.spawner.stack_size = Some(bytes);
+        self
+    }
+
+    /// Is called on each of the scheduler's threads before its first piece of work, and on a worker
+    /// after it is pinned. [`build`](Self::build) does not wait for it, and step mode never calls it.
+    /// A panic is [reported](Report::Panic), and the thread goes on.
+    pub fn on_thread_start(mut self, hook: impl Fn(ThreadKind) + Send + Sync + 'static) -> Self {
+        self.spawner.on_start = Some(Arc::new(hook));
+        self
+    }
+
+    /// Like [`on_thread_start`](Self::on_thread_start), after the thread's last piece of work.
+    /// A shutdown waits for it.
+    pub fn on_thread_stop(mut self, hook: impl Fn(ThreadKind) + Send + Sync + 'static) -> Self {
+        self.spawner.on_stop = Some(Arc::new(hook));
         self
     }
 
@@ -154,9 +178,10 @@ impl Builder {
     /// A setting is out of range, a listed CPU cannot be used, or the OS refuses a thread.
     /// No thread is left running.
     pub fn build(self) -> Result<Scheduler, BuildError> {
-        let plan = self.pinning.plan()?;
-        let (handle, workers) = self.assemble(plan.default_workers(), Clock::real())?;
-        Scheduler::start(handle, workers, &plan)
+        let (pinning, spawner) = (self.pinning.clone(), self.spawner.clone());
+        let (handle, workers) = self.assemble(pinning.default_workers(), Clock::real())?;
+        let plan = pinning.plan(workers.len())?;
+        Scheduler::start(handle, workers, plan, &spawner)
     }
 
     /// Builds the same scheduler with no threads and a virtual clock. The same seed and the
@@ -178,6 +203,7 @@ impl Builder {
         let count = self.workers.unwrap_or(default_workers);
         self.config.workers = count;
         self.config.validate()?;
+        self.spawner.validate()?;
         let reporter = Reporter::new(self.listener, self.abort_on_panic);
         let (shared, owners) = Shared::new(self.config, clock, reporter);
         let worker = |owner: ShardOwner| {

@@ -2,11 +2,13 @@
 
 mod builder;
 mod pinning;
+mod spawner;
 mod stepper;
 mod threads;
 mod timer_thread;
 
 pub use builder::Builder;
 pub use pinning::Pinning;
+pub use spawner::ThreadKind;
 pub use stepper::Stepper;
 pub use threads::Scheduler;

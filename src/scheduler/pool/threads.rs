@@ -1,12 +1,13 @@
 //! The pool of threads: starting it and shutting it down.
 
+use std::fmt;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{fmt, io};
 
-use super::pinning::{Plan, pin_this_thread};
+use super::pinning::Placement;
+use super::spawner::{Spawner, ThreadKind};
 use super::{Builder, timer_thread};
 use crate::scheduler::clock::{Nanos, nanos};
 use crate::scheduler::role::Role;
@@ -29,20 +30,6 @@ pub struct Scheduler {
     ended: Mutex<Receiver<()>>,
 }
 
-pub(super) fn spawn(
-    handle: &Handle,
-    suffix: fmt::Arguments<'_>,
-    role: Role,
-    body: impl FnOnce(&Handle) + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    let name = format!("{}-{suffix}", handle.shared().config.thread_name);
-    let handle = handle.clone();
-    thread::Builder::new().name(name).spawn(move || {
-        role.assume();
-        body(&handle);
-    })
-}
-
 impl Scheduler {
     /// The settings for a new scheduler.
     pub fn builder() -> Builder {
@@ -52,7 +39,8 @@ impl Scheduler {
     pub(super) fn start(
         handle: Handle,
         workers: Vec<Worker>,
-        plan: &Plan,
+        plan: Vec<Placement>,
+        spawner: &Spawner,
     ) -> Result<Self, BuildError> {
         let (alive, ended) = mpsc::sync_channel(0);
         // Built first, so that an error below drops it and so ends the threads started so far.
@@ -62,11 +50,15 @@ impl Scheduler {
             threads: Vec::new(),
             ended: Mutex::new(ended),
         };
+        let mut plan = plan.into_iter();
         for (index, worker) in workers.into_iter().enumerate() {
-            let cpu = plan.cpu(index);
-            let is_pinned = pool.start_worker(index, worker, cpu, alive.clone())?;
+            let (kind, placement) = (ThreadKind::Worker(index), plan.next());
+            let cpu = placement.as_ref().map(|placement| placement.cpu);
+            let is_explicit = placement.as_ref().is_some_and(|it| it.is_explicit);
+            let work = move |handle: &Handle| worker.work(handle);
+            let is_pinned = pool.start_thread(spawner, kind, placement, alive.clone(), work)?;
             match cpu.filter(|_| !is_pinned) {
-                Some(cpu) if plan.is_explicit => return Err(BuildError::CpuUnavailable { cpu }),
+                Some(cpu) if is_explicit => return Err(BuildError::CpuUnavailable { cpu }),
                 Some(cpu) => pool
                     .handle
                     .shared()
@@ -76,37 +68,28 @@ impl Scheduler {
             }
             pool.cpus.push(cpu.filter(|_| is_pinned));
         }
-        let role = Role::Service {
-            scheduler: pool.handle.shared().ready.table.tag,
-        };
-        let timers = spawn(&pool.handle, format_args!("timer"), role, move |handle| {
-            let _alive = alive;
-            timer_thread::keep_time(handle, role);
-        });
-        pool.threads.push(timers.map_err(BuildError::ThreadSpawn)?);
+        let for_lane = spawner.clone();
+        let keep_time = move |handle: &Handle| timer_thread::keep_time(handle, &for_lane);
+        pool.start_thread(spawner, ThreadKind::Timer, None, alive, keep_time)?;
         Ok(pool)
     }
 
-    /// Says whether the worker is pinned.
-    fn start_worker(
+    /// Returns once the thread has its name and its place, and says whether it is pinned.
+    fn start_thread(
         &mut self,
-        index: usize,
-        worker: Worker,
-        cpu: Option<usize>,
+        spawner: &Spawner,
+        kind: ThreadKind,
+        placement: Option<Placement>,
         alive: SyncSender<()>,
+        body: impl FnOnce(&Handle) + Send + 'static,
     ) -> Result<bool, BuildError> {
         let (tell, pinned) = mpsc::sync_channel(1);
-        let thread = spawn(
-            &self.handle,
-            format_args!("{index}"),
-            Role::Worker,
-            move |handle| {
-                let _alive = alive;
-                let _ = tell.send(cpu.is_some_and(pin_this_thread));
-                drop(tell);
-                worker.work(handle);
-            },
-        );
+        let prepare = move || {
+            let placement = placement.filter(Placement::pin_this_thread);
+            let _ = tell.send(placement.is_some());
+            (placement, alive)
+        };
+        let thread = spawner.spawn(&self.handle, kind, prepare, body);
         self.threads.push(thread.map_err(BuildError::ThreadSpawn)?);
         Ok(pinned.recv().unwrap_or(false))
     }
@@ -116,7 +99,7 @@ impl Scheduler {
         self.handle.clone()
     }
 
-    /// The CPU that each worker is pinned to, if it is.
+    /// The CPU that each worker was pinned to at the start, if it was.
     pub fn worker_cpus(&self) -> &[Option<usize>] {
         &self.cpus
     }

@@ -1,14 +1,13 @@
 //! The one thread that is neither a worker nor pinned. It fires timers and ticks, looks for
 //! stalls, and starts the threads of the blocking lane, so that a blocked worker delays none of these.
 
-use super::threads::spawn;
+use super::spawner::{Spawner, ThreadKind};
 use crate::scheduler::clock::Nanos;
 use crate::scheduler::observe::StallWatch;
-use crate::scheduler::role::Role;
 use crate::scheduler::time::TIMERS_PER_ROUND;
 use crate::scheduler::{Handle, blocking};
 
-pub(crate) fn keep_time(handle: &Handle, role: Role) {
+pub(super) fn keep_time(handle: &Handle, spawner: &Spawner) {
     let shared = handle.shared();
     let (ready, timers, threshold) = (&shared.ready, &shared.timers, shared.config.stall_threshold);
     let mut stalls = threshold.map(|threshold| StallWatch::new(threshold, handle.workers()));
@@ -21,12 +20,8 @@ pub(crate) fn keep_time(handle: &Handle, role: Role) {
         shared.go_on_closing();
         timers.fire(ready, TIMERS_PER_ROUND);
         blocking::staff(shared, || {
-            let thread = spawn(
-                handle,
-                format_args!("job{}", lane.len()),
-                role,
-                blocking::serve,
-            );
+            let kind = ThreadKind::Blocking(lane.len());
+            let thread = spawner.spawn(handle, kind, || (), blocking::serve);
             thread.map(|thread| lane.push(thread)).is_ok()
         });
         if let Some(stalls) = &mut stalls {

@@ -38,7 +38,7 @@ pub(crate) trait Queued: Send + Sync + UnwindSafe + RefUnwindSafe {
     fn before_wait(&self, timeout: Option<Duration>) -> Result<(), Error>;
 }
 
-/// The result of [`Handle::request`](crate::Handle::request) or
+/// The result of [`Handle::request`](crate::Handle::request), [`Handle::join`](crate::Handle::join) or
 /// [`Handle::spawn_blocking`](crate::Handle::spawn_blocking): wait for it, poll it, or await it on
 /// any runtime.
 ///

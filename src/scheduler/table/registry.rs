@@ -18,24 +18,26 @@ const LIVE: u64 = 1 << 31;
 const CLOSED: u64 = 1 << 62;
 
 #[derive(Default)]
-struct FreeList {
+struct FreeList<W> {
     vacant: Vec<Vacancy>,
     /// The indices of the newest block that have never been used.
     fresh: Range<u32>,
     /// How many of the shard's slots have been used.
     slots: usize,
+    waiters: W,
 }
 
 #[derive(Default)]
-struct Shard {
-    free: Mutex<FreeList>,
+struct Shard<W> {
+    free: Mutex<FreeList<W>>,
     /// A hint, written under the lock.
     occupied: AtomicUsize,
 }
 
-pub(crate) struct Registry {
+/// `W` holds those who wait for one shard's slots to be freed.
+pub(crate) struct Registry<W> {
     counts: CachePadded<Counts>,
-    shards: Box<[CachePadded<Shard>]>,
+    shards: Box<[CachePadded<Shard<W>>]>,
     limit: u64,
 }
 
@@ -46,7 +48,7 @@ struct Counts {
     next_shard: AtomicUsize,
 }
 
-impl Registry {
+impl<W: Default> Registry<W> {
     pub(crate) fn new(limit: usize, shards: usize) -> Self {
         Self {
             counts: CachePadded::new(Counts {
@@ -130,8 +132,28 @@ impl Registry {
         self.count_in(LIVE)
     }
 
-    /// Frees a slot. True if that completes a shutdown.
-    pub(crate) fn release(&self, table: &Table, running: Running<'_>, was_admitted: bool) -> bool {
+    /// Calls `wait` under the lock that `release` takes, unless `id` has been released.
+    pub(crate) fn if_occupied<R>(
+        &self,
+        table: &Table,
+        id: ProcessorId,
+        wait: impl FnOnce(&mut W) -> R,
+    ) -> Result<Option<R>, Error> {
+        let slot = table.slot_of(id)?;
+        let mut free = self.shards[table.home(id.index)].free.lock();
+        let first = table.stretch(id.index, 1).slots().next();
+        let is_marked = first.is_some_and(|first| first.index() == id.index);
+        Ok((is_marked && table.occupant(slot) == id).then(|| wait(&mut free.waiters)))
+    }
+
+    /// Frees a slot, and calls `take_waiters` under its lock. True if that completes a shutdown.
+    pub(crate) fn release(
+        &self,
+        table: &Table,
+        running: Running<'_>,
+        was_admitted: bool,
+        take_waiters: impl FnOnce(&mut W),
+    ) -> bool {
         let index = running.slot().index();
         let vacancy = running.vacate();
         let shard = &self.shards[table.home(index)];
@@ -139,6 +161,7 @@ impl Registry {
         free.vacant.extend(vacancy);
         table.mark(index, false);
         shard.count(-1);
+        take_waiters(&mut free.waiters);
         drop(free);
         self.count_out(OCCUPIED + if was_admitted { LIVE } else { 0 })
     }
@@ -169,14 +192,14 @@ impl Registry {
     }
 }
 
-impl Shard {
+impl<W> Shard<W> {
     fn count(&self, change: isize) {
         let occupied = self.occupied.load(Ordering::Relaxed);
         (self.occupied).store(occupied.wrapping_add_signed(change), Ordering::Relaxed);
     }
 }
 
-impl FreeList {
+impl<W> FreeList<W> {
     fn take_fresh(&mut self, table: &Table, shard: usize) -> Option<Vacancy> {
         if self.fresh.is_empty() {
             self.fresh = table.extend(shard, self.fresh.end.checked_sub(1))?;

@@ -9,6 +9,7 @@ use super::pick::{Picked, Picker};
 use super::run::Runner;
 use super::share::Sharer;
 use super::{WorkerEnv, WorkerStates};
+use crate::scheduler::affinity::avoid_crowding;
 use crate::scheduler::clock::Nanos;
 
 pub(super) struct Driver {
@@ -127,6 +128,7 @@ impl Driver {
     #[inline(never)]
     fn look(&mut self, env: &WorkerEnv<'_>) {
         let usage = self.meter.begin_look(env);
+        avoid_crowding(env.status.busy.get());
         env.queue.shard.sampler.set_rate(usage.runs, usage.time);
         if env.queue.ready.groups.is_used() {
             self.sharer.look(env, &mut self.neighbours, &mut self.meter);
