@@ -35,7 +35,8 @@ impl Hogs {
                 .transpose()
                 .with_context(|| format!("cannot create the {name}'s group"))?;
             for _ in 0..count {
-                let options = (group.iter()).fold(ProcessorOptions::new(), ProcessorOptions::group);
+                let options = (group.iter())
+                    .fold(ProcessorOptions::new().name(name), ProcessorOptions::group);
                 let id = handle.register_with(
                     options,
                     Hog {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
+use turnwheel::Recording;
 
 use super::hog::Hogs;
 use crate::system;
@@ -122,6 +123,7 @@ pub struct Outcome {
     pub pool_cpu: Duration,
     pub tenants: Vec<TenantTotals>,
     pub hogs: Hogs,
+    pub recording: Option<Recording>,
     /// How long after they were due requests were sent.
     pub lateness: Times,
     pub resident_bytes: Option<u64>,

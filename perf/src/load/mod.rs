@@ -7,6 +7,7 @@ mod node;
 mod output;
 mod percentiles;
 mod range;
+mod recording;
 mod report;
 pub mod scene;
 mod setup;
@@ -21,7 +22,7 @@ use anyhow::{Result, ensure};
 use turnwheel::Pinning;
 
 pub use self::cost::Cost;
-pub use self::hog::Hogs;
+use self::hog::Hogs;
 pub use self::ledger::{Outcome, Times};
 pub use self::node::Node;
 pub use self::output::Output;
@@ -61,6 +62,8 @@ pub struct RunArgs {
     /// Write the waits, in microseconds, as an HdrHistogram percentile file
     #[arg(long, value_name = "FILE")]
     pub hdr: Option<PathBuf>,
+    #[command(flatten)]
+    recording: recording::Args,
 }
 
 impl RunArgs {
@@ -85,6 +88,7 @@ impl RunArgs {
             tenants,
             use_groups: !self.no_groups,
             hogs: Hogs::default(),
+            recording_bytes: self.recording.max_bytes(),
         }
     }
 }
@@ -160,7 +164,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
         Ok(())
     })?;
-    output.emit(&outcome, None)
+    output.emit(outcome, None)
 }
 
 /// When the nth request is due, at so many a second.

@@ -8,7 +8,7 @@ use std::{hint, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use turnwheel::mailbox::{SendErrorKind, Sender};
-use turnwheel::{Error, Events, Handle, Reply, Scheduler};
+use turnwheel::{Error, Events, Handle, Recording, Reply, Scheduler};
 
 use super::hog::Hogs;
 use super::ledger::{Offered, Outcome, Times};
@@ -35,6 +35,7 @@ pub struct Node {
     board: Arc<Board>,
     starter: Starter,
     hogs: Hogs,
+    recording: Option<Recording>,
     max_backlog: Option<u64>,
     ranges: Vec<Sender<Message>>,
     open_reads: VecDeque<Reply<u64>>,
@@ -94,6 +95,9 @@ impl Node {
         if let Some(core) = free_core.filter(|_| !taken.contains(&None)) {
             system::pin(core);
         }
+        let recording = (setup.recording_bytes.map(|limit| handle.record(limit)))
+            .transpose()
+            .context("cannot start the recording")?;
         setup.hogs.start(&handle, setup.use_groups)?;
         board.began.get_or_init(|| ());
         Ok(Self {
@@ -102,6 +106,7 @@ impl Node {
             board,
             starter,
             hogs: setup.hogs,
+            recording,
             max_backlog: setup.limits().backlog,
             ranges: senders,
             open_reads: VecDeque::new(),
@@ -256,6 +261,7 @@ impl Node {
             pool_cpu,
             tenants,
             hogs: self.hogs,
+            recording: self.recording,
             lateness: self.lateness,
             resident_bytes,
         })
@@ -295,24 +301,18 @@ impl Watch {
 #[cfg(test)]
 mod tests {
     use anyhow::bail;
-    use turnwheel::Pinning;
 
     use super::*;
-    use crate::load::{Cost, Tenants};
+    use crate::load::Cost;
 
     #[test]
     fn one_tenants_backlog_does_not_hold_up_the_generator() {
         let setup = Setup {
-            workers: 1,
-            pinning: Pinning::Off,
-            ranges: 2,
             cost: Cost {
                 per_request: Duration::from_millis(20),
                 ..Cost::default()
             },
-            tenants: Tenants::evenly(2, 2),
-            use_groups: true,
-            hogs: Hogs::default(),
+            ..Setup::basic(2, 2)
         };
         let mut served = None;
         let outcome = Node::drive(&setup, 3000, |node| {

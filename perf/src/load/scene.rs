@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use turnwheel::Pinning;
 
 use super::hog::{FLOOD_RUN, Hogs};
 use super::percentiles::Percentiles;
-use super::tenants::Tenants;
 use super::{Cost, DEFAULT_FLOOD, Node, OVERTIME, Outcome, Setup, due, grouped};
 use crate::{system, terminal};
 
@@ -46,20 +44,17 @@ pub fn play() -> Result<()> {
 
 fn act(flood: u32, use_groups: bool) -> Result<Outcome> {
     let setup = Setup {
-        workers: 1,
-        pinning: Pinning::Auto,
-        ranges: RANGES,
         cost: Cost {
             per_request: COST,
             ..Cost::default()
         },
-        tenants: Tenants::evenly(TENANTS, RANGES),
         use_groups,
         hogs: Hogs {
             flood,
             background: 0,
             lifetime: Duration::from_secs(SECONDS.into()) + OVERTIME,
         },
+        ..Setup::basic(RANGES, TENANTS)
     };
     let (planned, mut random) = (u64::from(RATE * SECONDS), fastrand::Rng::with_seed(1));
     Node::drive(&setup, planned, |node| {

@@ -40,9 +40,25 @@ pub struct Setup {
     /// Whether each tenant, the flood and the background get a group of their own.
     pub use_groups: bool,
     pub hogs: Hogs,
+    /// The limit of a recording of runs, if one is made.
+    pub recording_bytes: Option<usize>,
 }
 
 impl Setup {
+    /// One worker, with groups and nothing else.
+    pub fn basic(ranges: u32, tenants: u32) -> Self {
+        Self {
+            workers: 1,
+            pinning: Pinning::Auto,
+            ranges,
+            cost: Cost::default(),
+            tenants: Tenants::evenly(tenants, ranges),
+            use_groups: true,
+            hogs: Hogs::default(),
+            recording_bytes: None,
+        }
+    }
+
     pub fn limits(&self) -> Limits {
         if self.tenants.0.is_empty() {
             Limits::PLAIN
@@ -87,6 +103,10 @@ impl Starter {
         let mut options = ProcessorOptions::new().ticks(true);
         if let Some(group) = self.setup.group_of(range) {
             options = options.group(&self.groups[group]);
+        }
+        // A name takes memory, which would otherwise be reported as the pool's.
+        if self.setup.recording_bytes.is_some() {
+            options = options.name(format!("range {range}"));
         }
         let reservation = self.handle.reserve(options).context(REFUSED)?;
         let (sender, inbox) = mailbox::Builder::new(self.setup.limits().mailbox).build(

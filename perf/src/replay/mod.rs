@@ -153,7 +153,7 @@ pub fn run(args: &Args) -> Result<()> {
                 node.write(request.range, now, request.size)
             })
         })?;
-        return output.emit(&outcome, Some(trace.facts));
+        return output.emit(outcome, Some(trace.facts));
     };
 
     let mut paced = Paced {
@@ -169,5 +169,5 @@ pub fn run(args: &Args) -> Result<()> {
         }
         None => (None, paced.play(paced.whole(), &setup)?),
     };
-    output.emit_with(&outcome, Some(trace.facts), answer)
+    output.emit_with(outcome, Some(trace.facts), answer)
 }

@@ -4,6 +4,7 @@ mod chart;
 mod compare;
 mod load;
 mod program;
+mod recording;
 mod replay;
 mod sizing;
 mod tenants;

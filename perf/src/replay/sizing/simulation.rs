@@ -145,22 +145,7 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
-    use turnwheel::Pinning;
-
     use super::*;
-    use crate::load::{Cost, Hogs, Tenants};
-
-    fn setup(ranges: u32, tenants: u32) -> Setup {
-        Setup {
-            workers: 1,
-            pinning: Pinning::Off,
-            ranges,
-            cost: Cost::default(),
-            tenants: Tenants::evenly(tenants, ranges),
-            use_groups: true,
-            hogs: Hogs::default(),
-        }
-    }
 
     /// The longest wait in whole milliseconds, for requests of one millisecond each.
     fn longest_wait(requests: impl Iterator<Item = (u64, u32)>, workers: usize) -> u64 {
@@ -172,7 +157,11 @@ mod tests {
                 range,
             })
         });
-        waits(arrivals, &setup(100, 0), workers).unwrap().0.max() / 1_000_000
+        waits(arrivals, &Setup::basic(100, 0), workers)
+            .unwrap()
+            .0
+            .max()
+            / 1_000_000
     }
 
     #[test]
@@ -202,7 +191,7 @@ mod tests {
                 range: request % 1000,
             })
         });
-        let mean = waits(arrivals, &setup(1000, 0), 1).unwrap().0.mean();
+        let mean = waits(arrivals, &Setup::basic(1000, 0), 1).unwrap().0.mean();
         assert!((140e3..160e3).contains(&mean), "{mean}");
     }
 
@@ -224,7 +213,7 @@ mod tests {
                 arrivals,
                 &Setup {
                     use_groups,
-                    ..setup(100, 2)
+                    ..Setup::basic(100, 2)
                 },
                 1,
             )
@@ -247,7 +236,7 @@ mod tests {
                     range: u32::from(request == backlog),
                 })
             });
-            let waits = waits(arrivals, &setup(2, tenants), 2).unwrap().0;
+            let waits = waits(arrivals, &Setup::basic(2, tenants), 2).unwrap().0;
             assert_eq!((waits.len(), waits.count_at(0)), (backlog + 1, unhindered));
         }
     }
