@@ -98,6 +98,10 @@ struct SharingManual;
 #[doc = include_str!("../docs/embedding.md")]
 struct EmbeddingManual;
 
+#[cfg(all(doctest, feature = "metrics"))]
+#[doc = include_str!("../docs/operating.md")]
+struct OperatingManual;
+
 #[cfg(all(doctest, feature = "rangefeed"))]
 #[doc = include_str!("../docs/rangefeed.md")]
 struct RangefeedManual;

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use super::ProcessorId;
+use super::{Callback, ProcessorId};
 
 /// Why the scheduler refused a call, or could not complete it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -129,6 +129,8 @@ pub enum ShutdownError {
         /// The processors not yet dropped, and the owners of jobs still running. Beyond 65,536,
         /// those that are only waiting for their last run are left out.
         stragglers: Vec<ProcessorId>,
+        /// Your code that was under way outside any run or job, such as a hook.
+        callbacks: Vec<Callback>,
     },
     /// The call came from a worker, or from another of this scheduler's own threads.
     WouldDeadlock,
@@ -138,7 +140,7 @@ impl ShutdownError {
     /// The processors that held the shutdown up, if it timed out.
     pub fn stragglers(&self) -> &[ProcessorId] {
         match self {
-            Self::TimedOut { stragglers } => stragglers,
+            Self::TimedOut { stragglers, .. } => stragglers,
             Self::WouldDeadlock => &[],
         }
     }
@@ -147,7 +149,11 @@ impl ShutdownError {
 impl fmt::Display for ShutdownError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NAMED: usize = 8;
-        let Self::TimedOut { stragglers } = self else {
+        let Self::TimedOut {
+            stragglers,
+            callbacks,
+        } = self
+        else {
             return f.write_str(
                 "cannot wait for a shutdown on a worker or on the scheduler's own thread",
             );
@@ -156,11 +162,13 @@ impl fmt::Display for ShutdownError {
         for id in stragglers.iter().take(NAMED) {
             write!(f, ", processor {id}")?;
         }
-        f.write_str(if stragglers.len() > NAMED {
-            ", ..."
-        } else {
-            ""
-        })
+        if stragglers.len() > NAMED {
+            f.write_str(", ...")?;
+        }
+        for callback in callbacks.iter().take(NAMED) {
+            write!(f, "; {callback}")?;
+        }
+        f.write_str(if callbacks.len() > NAMED { "; ..." } else { "" })
     }
 }
 

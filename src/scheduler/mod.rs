@@ -60,9 +60,9 @@ pub use events::Events;
 pub use group::{Group, GroupOptions};
 pub use handle::Handle;
 pub use id::ProcessorId;
+pub use observe::{Callback, ProcessorInfo, ProcessorState, Profile, ProfileEntry, Recording};
 #[cfg(feature = "metrics")]
 pub use observe::{GroupMetrics, Latencies, Metrics, WorkerMetrics};
-pub use observe::{ProcessorInfo, ProcessorState, Profile, ProfileEntry, Recording};
 pub use pool::{Builder, Pinning, Scheduler, Stepper, ThreadKind};
 pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::ProcessorId;
+use super::observe::{Callback, Callbacks};
 
 /// Something that an operator should hear of. See [`Builder::on_report`](crate::Builder::on_report).
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,7 +36,13 @@ pub enum Report {
         worker: usize,
         /// The run has lasted at least this long.
         elapsed: Duration,
+        /// How many earlier runs are in the worker's open batch. Their
+        /// [`end_batch`](crate::WorkerState::end_batch) waits for this run.
+        waiting_batch: u32,
     },
+    /// Code outside any run or job has passed
+    /// [`Builder::stall_threshold`](crate::Builder::stall_threshold). Each call is reported once.
+    CallbackStalled(Callback),
     /// Blocking jobs have held all of the lane's threads, or all that the waiting jobs may use, for
     /// [`Builder::stall_threshold`](crate::Builder::stall_threshold). It comes once until another job starts.
     #[non_exhaustive]
@@ -79,13 +86,16 @@ impl fmt::Display for Report {
                 name,
                 worker,
                 elapsed,
+                waiting_batch,
             } => {
-                write!(
-                    f,
-                    "{} has held worker {worker} for {elapsed:?}",
-                    subject(id, name)
-                )
+                let culprit = subject(id, name);
+                write!(f, "{culprit} has held worker {worker} for {elapsed:?}")?;
+                match waiting_batch {
+                    0 => Ok(()),
+                    runs => write!(f, "; its open batch waits for end_batch (runs: {runs})"),
+                }
             }
+            Self::CallbackStalled(callback) => callback.fmt(f),
             Self::LaneStalled {
                 owners,
                 waiting,
@@ -113,15 +123,21 @@ pub(crate) fn contain<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
 pub(crate) struct Reporter {
     listener: Option<Listener>,
     abort_on_panic: bool,
+    pub(crate) callbacks: Arc<Callbacks>,
     pub(crate) panics: AtomicU64,
     pub(crate) stalls: AtomicU64,
 }
 
 impl Reporter {
-    pub(crate) fn new(listener: Option<Listener>, abort_on_panic: bool) -> Self {
+    pub(crate) fn new(
+        listener: Option<Listener>,
+        abort_on_panic: bool,
+        callbacks: Callbacks,
+    ) -> Self {
         Self {
             listener,
             abort_on_panic,
+            callbacks: Arc::new(callbacks),
             panics: AtomicU64::new(0),
             stalls: AtomicU64::new(0),
         }
@@ -130,20 +146,35 @@ impl Reporter {
     pub(crate) fn send(&self, report: Report) {
         let counter = match report {
             Report::Panic { .. } => Some(&self.panics),
-            Report::Stall { .. } | Report::LaneStalled { .. } => Some(&self.stalls),
+            Report::Stall { .. } | Report::CallbackStalled(_) | Report::LaneStalled { .. } => {
+                Some(&self.stalls)
+            }
             Report::PinningRefused { .. } => None,
         };
         if let Some(counter) = counter {
             counter.fetch_add(1, Ordering::Relaxed);
         }
         #[cfg(feature = "tracing")]
-        if let Err(payload) = contain(|| tracing::warn!(target: "turnwheel", "{report}")) {
-            self.dispose(payload);
+        self.tell("the tracing subscriber", || {
+            tracing::warn!(target: "turnwheel", "{report}");
+        });
+        if let Some(listener) = &self.listener {
+            self.tell("the on_report listener", || listener(report));
         }
-        if let Some(listener) = &self.listener
-            && let Err(payload) = contain(|| listener(report))
-        {
-            self.dispose(payload);
+    }
+
+    fn tell(&self, whom: &'static str, user_code: impl FnOnce()) {
+        self.callbacks.watch(whom, || {
+            if let Err(payload) = contain(user_code) {
+                self.dispose(payload);
+            }
+        });
+    }
+
+    /// Runs user code that belongs to no processor, and reports a panic.
+    pub(crate) fn shield(&self, user_code: impl FnOnce()) {
+        if let Err(payload) = contain(user_code) {
+            self.panicked(None, None, payload);
         }
     }
 

@@ -7,7 +7,7 @@ use std::cell::Cell;
 pub(crate) enum Role {
     Outside,
     Worker,
-    /// The timer thread, or one of the blocking lane.
+    /// The timer thread, the watch thread, or one of the blocking lane.
     Service {
         scheduler: u32,
     },

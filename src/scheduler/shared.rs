@@ -13,7 +13,7 @@ use super::clock::{Clock, Nanos};
 use super::config::Config;
 use super::group::GroupNumber;
 use super::join::Joiners;
-use super::observe::{StallWatch, Status};
+use super::observe::Status;
 use super::queue::{ReadyQueue, ShardOwner};
 use super::report::{Payload, Reporter, contain};
 use super::stopwatch::Stopwatch;
@@ -280,14 +280,6 @@ impl Shared {
             .filter(|slot| slot.snapshot().is_attached())
         {
             self.refuse_waiting_work(table.occupant(slot));
-        }
-    }
-
-    /// Called by a worker that has woken, as the timer thread does not poll a pool at rest.
-    pub(crate) fn watch_for_stalls(&self) {
-        if let Some(threshold) = self.config.stall_threshold {
-            let poll = StallWatch::poll_interval(threshold);
-            (self.timers.alarm).ring_by(self.ready.clock.now().saturating_add(poll));
         }
     }
 }

@@ -42,6 +42,7 @@ mod requests;
 mod scale;
 mod shares_property;
 mod shutdown;
+mod stalled_callbacks;
 mod stalls;
 mod stealing;
 mod step_mode;

@@ -138,7 +138,8 @@ fn a_series_of_short_runs_is_not_taken_for_a_long_one() {
 
         // A run lies wholly between the starts of its neighbours.
         let long_runs = times.windows(3).filter(|run| run[2] - run[0] >= threshold);
-        assert!(reports.try_iter().count() <= long_runs.count());
+        let stalls = reports.try_iter().filter_map(|report| stalled(&report));
+        assert!(stalls.count() <= long_runs.count());
     });
 }
 

@@ -24,6 +24,8 @@ use super::shared::Shared;
 use super::{Error, Events, Handle, ProcessorId, Report};
 use crate::sync::{Arc, Condvar, Mutex};
 
+const REPLY: &str = "a waker or Drop at the end of a job";
+
 /// Lets a blocking job see that its work is no longer wanted.
 #[derive(Debug, Clone)]
 pub struct Cancellation {
@@ -46,7 +48,11 @@ pub(crate) trait Job: Send + Sync {
 
 impl<R: Send, F: FnOnce(&Cancellation) -> R + Send> Job for Errand<R, F> {
     fn run(self: Arc<Self>, cancellation: &Cancellation) {
-        self.answer(self.perform(|job| Ok(job(cancellation))));
+        let result = self.perform(|job| Ok(job(cancellation)));
+        let shared = cancellation.handle.shared();
+        shared.reporter.callbacks.watch(REPLY, || {
+            shared.on_behalf_of(cancellation.owner, move || self.answer(result));
+        });
     }
 
     fn refuse(self: Arc<Self>, error: Error) {
@@ -62,7 +68,7 @@ pub(crate) struct BlockingLane {
     arrived: Condvar,
     /// Threads started. They stay until the shutdown. A value that is too low costs a ring of the alarm.
     threads: AtomicUsize,
-    /// Copies for the metrics and the timer thread, which must not take the lock.
+    /// Copies for the metrics, the timer thread and the watch thread, which must not take the lock.
     pub(crate) queued: AtomicUsize,
     pub(crate) running: AtomicUsize,
     pub(crate) done: AtomicU64,
@@ -113,11 +119,11 @@ impl BlockingLane {
     }
 }
 
-/// For an edit that may leave the lane held, which the timer thread must then come to see.
+/// For an edit that may leave the lane held, which the watch thread must then come to see.
 fn edit_and_watch<R>(shared: &Shared, edit: impl FnOnce(&mut Jobs) -> R) -> R {
     let (result, held_since) = shared.blocking.edit(|jobs| (edit(jobs), jobs.held_since()));
     if let (Some(since), Some(threshold)) = (held_since, shared.config.stall_threshold) {
-        shared.timers.alarm.ring_by(since.saturating_add(threshold));
+        (shared.reporter.callbacks.alarm).ring_by(since.saturating_add(threshold));
     }
     result
 }
@@ -158,7 +164,8 @@ pub(crate) fn staff(shared: &Shared, mut spawn: impl FnMut() -> bool) {
             return;
         } else {
             take_job(shared, |id, job| {
-                shared.on_behalf_of(id.owner, || job.refuse(Error::ThreadSpawn));
+                let refuse = || shared.on_behalf_of(id.owner, || job.refuse(Error::ThreadSpawn));
+                shared.reporter.callbacks.watch(REPLY, refuse);
             });
         }
     }

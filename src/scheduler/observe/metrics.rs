@@ -32,7 +32,7 @@ pub struct Metrics {
     pub priority_queue_depth: usize,
     /// Panics caught.
     pub panics: u64,
-    /// Runs reported as stalled.
+    /// Stalls reported: of runs, of callbacks and of the blocking lane.
     pub stalls: u64,
     /// Requests run.
     pub requests: u64,

@@ -6,8 +6,9 @@
 //! | `samples`, `latencies`, `metrics`, `prometheus` | From one sample to a page of metrics |
 //! | `tap`, `profile`, `recording` | Every run, for a while |
 //! | `listing` | The processors at one moment |
-//! | `stalls` | User code that is stuck |
+//! | `stalls`, `callbacks` | User code that is stuck, in a run or outside one |
 
+mod callbacks;
 #[cfg(feature = "metrics")]
 mod latencies;
 mod listing;
@@ -24,11 +25,13 @@ mod status;
 mod tap;
 mod timed;
 
+pub use self::callbacks::Callback;
+pub(crate) use self::callbacks::{Callbacks, WatchedThread};
 pub(crate) use self::listing::list_processors;
 pub use self::listing::{ProcessorInfo, ProcessorState};
 pub use self::profile::{Profile, ProfileEntry};
 pub use self::recording::Recording;
-pub(crate) use self::stalls::StallWatch;
+pub(crate) use self::stalls::watch_for_stalls;
 pub(crate) use self::status::Status;
 pub(crate) use self::timed::time_run;
 #[cfg(feature = "metrics")]

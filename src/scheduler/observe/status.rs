@@ -1,7 +1,7 @@
 //! What other threads can see of a worker. Only the worker writes the counts, and no protocol
 //! depends on them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use super::tap::Tap;
 use crate::scheduler::ProcessorId;
@@ -12,6 +12,8 @@ use crate::scheduler::table::Table;
 pub(crate) struct Status {
     /// The generation and index of the running processor. Zero, which is no generation, for none.
     running: AtomicU64,
+    /// The runs in the open batch.
+    batch_runs: AtomicU32,
     pub(crate) runs: Count,
     pub(crate) priority_runs: Count,
     pub(crate) steals: Count,
@@ -43,6 +45,14 @@ impl Status {
     pub(crate) fn end_run(&self) {
         self.leave_run();
         self.runs.add(1);
+    }
+
+    pub(crate) fn set_batch_runs(&self, runs: u32) {
+        self.batch_runs.store(runs, Ordering::Relaxed);
+    }
+
+    pub(super) fn batch_runs(&self) -> u32 {
+        self.batch_runs.load(Ordering::Relaxed)
     }
 
     /// The runs before a sleep are not like those after it, so no later sample may stand for them.

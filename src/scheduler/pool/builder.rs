@@ -8,6 +8,7 @@ use super::spawner::Spawner;
 use super::{Pinning, Scheduler, Stepper, ThreadKind};
 use crate::scheduler::clock::{Clock, nanos};
 use crate::scheduler::config::Config;
+use crate::scheduler::observe::Callbacks;
 use crate::scheduler::queue::ShardOwner;
 use crate::scheduler::report::{Listener, Reporter};
 use crate::scheduler::shared::Shared;
@@ -133,15 +134,16 @@ impl Builder {
         self
     }
 
-    /// Sends a [`Report::Stall`] for a run that lasts this long, within about half as long again.
-    /// Default: off.
+    /// Sends a [`Report::Stall`] for a run that lasts this long, within about half as long again, and
+    /// likewise for a [callback](Report::CallbackStalled). It takes one more thread, which calls no
+    /// thread hooks, as it has to report them. Default: off.
     pub fn stall_threshold(mut self, threshold: Duration) -> Self {
         self.config.stall_threshold = Some(nanos(threshold));
         self
     }
 
-    /// Receives the [`Report`]s. It is called on the scheduler's threads, the one that fires
-    /// timers among them, so it should be quick.
+    /// Receives the [`Report`]s. It is called on the scheduler's threads, workers among them, so it
+    /// should be quick. While it handles one stall, no other is reported.
     pub fn on_report(mut self, listener: impl Fn(Report) + Send + Sync + 'static) -> Self {
         self.listener = Some(Arc::new(listener));
         self
@@ -204,7 +206,8 @@ impl Builder {
         self.config.workers = count;
         self.config.validate()?;
         self.spawner.validate()?;
-        let reporter = Reporter::new(self.listener, self.abort_on_panic);
+        let callbacks = Callbacks::new(&self.config, &clock);
+        let reporter = Reporter::new(self.listener, self.abort_on_panic, callbacks);
         let (shared, owners) = Shared::new(self.config, clock, reporter);
         let worker = |owner: ShardOwner| {
             let states = self.states.iter().map(|make| make(owner.index)).collect();

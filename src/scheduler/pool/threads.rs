@@ -7,9 +7,10 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::pinning::Placement;
-use super::spawner::{Spawner, ThreadKind};
+use super::spawner::{Spawner, ThreadKind, keep_to_the_end};
 use super::{Builder, timer_thread};
 use crate::scheduler::clock::{Nanos, nanos};
+use crate::scheduler::observe::watch_for_stalls;
 use crate::scheduler::role::Role;
 use crate::scheduler::shared::Shared;
 use crate::scheduler::worker::Worker;
@@ -70,7 +71,14 @@ impl Scheduler {
         }
         let for_lane = spawner.clone();
         let keep_time = move |handle: &Handle| timer_thread::keep_time(handle, &for_lane);
-        pool.start_thread(spawner, ThreadKind::Timer, None, alive, keep_time)?;
+        pool.start_thread(spawner, ThreadKind::Timer, None, alive.clone(), keep_time)?;
+        if let Some(threshold) = pool.handle.shared().config.stall_threshold {
+            let thread = spawner.spawn_watch(&pool.handle, move |handle| {
+                keep_to_the_end(alive);
+                watch_for_stalls(handle.shared(), threshold);
+            });
+            pool.threads.push(thread.map_err(BuildError::ThreadSpawn)?);
+        }
         Ok(pool)
     }
 
@@ -87,7 +95,8 @@ impl Scheduler {
         let prepare = move || {
             let placement = placement.filter(Placement::pin_this_thread);
             let _ = tell.send(placement.is_some());
-            (placement, alive)
+            keep_to_the_end(alive);
+            placement
         };
         let thread = spawner.spawn(&self.handle, kind, prepare, body);
         self.threads.push(thread.map_err(BuildError::ThreadSpawn)?);
@@ -114,7 +123,7 @@ impl Scheduler {
     ///
     /// # Errors
     ///
-    /// The timeout passed, and the error names the stragglers; or this thread must not
+    /// The timeout passed, and the error names the stragglers and any stuck callback; or this thread must not
     /// wait. Either way the shutdown goes on in the background.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         self.end(Some(timeout))
@@ -136,8 +145,10 @@ impl Scheduler {
             && let left = Duration::from_nanos(deadline.saturating_sub(clock.now()))
             && ended.recv_timeout(left) == Err(RecvTimeoutError::Timeout)
         {
-            let stragglers = stragglers(shared);
-            return Err(ShutdownError::TimedOut { stragglers });
+            return Err(ShutdownError::TimedOut {
+                stragglers: stragglers(shared),
+                callbacks: shared.reporter.callbacks.under_way(),
+            });
         }
         for thread in threads {
             // The threads contain every panic of user code.

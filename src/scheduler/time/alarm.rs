@@ -1,4 +1,4 @@
-//! The timer thread's sleep, which anyone can shorten without a lock.
+//! The sleep of the timer thread or the watch thread, which anyone can shorten without a lock.
 //!
 //! The thread goes round: `reset`, look at everything, `sleep`. Every access to the word is a
 //! read-modify-write. So a caller of `ring_by` either comes before the `reset`, which then acquires

@@ -21,7 +21,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use self::agenda::{Agenda, AgendaGuard, SharedAgenda};
-use self::alarm::Alarm;
+pub(crate) use self::alarm::Alarm;
 use self::entries::{Fired, Key, OwnerHeads};
 use super::clock::{Nanos, nanos};
 use super::queue::ReadyQueue;

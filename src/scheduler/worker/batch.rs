@@ -5,14 +5,15 @@ use std::any::Any;
 use super::WorkerEnv;
 use crate::scheduler::Handle;
 use crate::scheduler::clock::Nanos;
-use crate::scheduler::report::contain;
-use crate::scheduler::shared::Shared;
 
 /// State that each worker keeps for the runs on it, so that many processors can share one write
 /// or one fsync. See [`Builder::worker_state`](crate::Builder::worker_state).
 ///
 /// The hooks run on the worker and may schedule processors. While one blocks, other workers take
 /// over the shard. A panic in a hook is reported, and the state stays in use.
+///
+/// A run that blocks also holds up the `end_batch` of the runs before it on its worker: only that
+/// worker can reach the state. [`Report::Stall`](crate::Report::Stall) says how many wait.
 ///
 /// ```
 /// use turnwheel::{Context, Events, Handle, ProcessorId, Scheduler, WorkerState};
@@ -79,20 +80,22 @@ impl WorkerStates {
     }
 
     #[inline(always)]
-    pub(super) fn count_run(&mut self, shared: &Shared) {
+    pub(super) fn count_run(&mut self, env: &WorkerEnv<'_>) {
         if !self.states.is_empty() {
-            self.extend_batch(shared);
+            self.extend_batch(env);
         }
     }
 
     /// A batch's time counts from the end of its first run, which is when its first write is waiting.
     #[inline(never)]
-    fn extend_batch(&mut self, shared: &Shared) {
+    fn extend_batch(&mut self, env: &WorkerEnv<'_>) {
+        let shared = env.shared;
         let now = shared.ready.clock.now();
         if self.batch_runs == 0 {
             self.batch_start = now;
         }
         self.batch_runs += 1;
+        env.status.set_batch_runs(self.batch_runs);
         self.ran_since_sleep = true;
         let is_old = now.saturating_sub(self.batch_start) >= shared.config.batch_time;
         self.is_batch_full = is_old || self.batch_runs >= shared.config.batch_runs;
@@ -110,7 +113,8 @@ impl WorkerStates {
     pub(super) fn end_batch(&mut self, env: &WorkerEnv<'_>) {
         self.is_batch_full = false;
         if std::mem::take(&mut self.batch_runs) > 0 {
-            self.call_hooks(env, WorkerState::end_batch);
+            env.status.set_batch_runs(0);
+            self.call_hooks(env, "WorkerState::end_batch", WorkerState::end_batch);
             env.status.batches.add(1);
         }
     }
@@ -119,7 +123,7 @@ impl WorkerStates {
     pub(super) fn before_sleep(&mut self, env: &WorkerEnv<'_>) -> bool {
         let is_due = std::mem::take(&mut self.ran_since_sleep);
         if is_due {
-            self.call_hooks(env, WorkerState::before_sleep);
+            self.call_hooks(env, "WorkerState::before_sleep", WorkerState::before_sleep);
         }
         is_due
     }
@@ -129,22 +133,24 @@ impl WorkerStates {
         self.end_batch(env);
         self.before_sleep(env);
         for state in self.states.drain(..) {
-            if let Err(payload) = contain(|| drop(state)) {
-                env.shared.reporter.panicked(None, None, payload);
-            }
+            call(env, "a WorkerState's Drop", || drop(state));
         }
     }
 
     fn call_hooks(
         &mut self,
         env: &WorkerEnv<'_>,
+        what: &'static str,
         hook: fn(&mut (dyn WorkerState + 'static), &Handle),
     ) {
         env.queue.pay_debt();
         for state in &mut self.states {
-            if let Err(payload) = contain(|| hook(state.as_mut(), env.handle)) {
-                env.shared.reporter.panicked(None, None, payload);
-            }
+            call(env, what, || hook(state.as_mut(), env.handle));
         }
     }
+}
+
+fn call(env: &WorkerEnv<'_>, what: &'static str, user_code: impl FnOnce()) {
+    let reporter = &env.shared.reporter;
+    (reporter.callbacks).watch_on(env.queue.index, what, || reporter.shield(user_code));
 }

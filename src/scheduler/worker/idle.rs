@@ -74,7 +74,7 @@ impl Idler {
         }
         let gap = shared.stopwatch.now().saturating_sub(since);
         self.spins = gap < shared.config.spin.saturating_mul(SHORT_GAP);
-        shared.watch_for_stalls();
+        shared.reporter.callbacks.look_soon();
         true
     }
 }

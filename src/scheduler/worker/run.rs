@@ -39,7 +39,7 @@ impl Runner {
             running.slot().set_note(Note::None);
             self.run_untimed(env, running);
         }
-        self.states.count_run(env.shared);
+        self.states.count_run(env);
     }
 
     #[cold]
@@ -141,7 +141,7 @@ impl Runner {
         env.queue.round((from, to), |round| {
             while let Some(visit) = round.next(declines) {
                 let is_idle = self.run_visit(env, visit, events);
-                self.states.count_run(env.shared);
+                self.states.count_run(env);
                 runs += 1;
                 let is_needed_elsewhere = meter.count_step(env)
                     || self.states.is_batch_full()
