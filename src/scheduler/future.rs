@@ -25,7 +25,7 @@ impl Handle {
     /// Runs a future as a processor, with the name, group and lane in `options`.
     ///
     /// Each poll is a run, so it must be short and must not block. The processor stops when the future
-    /// ends, and [`stop`](Self::stop) drops the future. There is no reactor here: sockets and timers
+    /// ends, and [`stop`](Self::stop) drops the future. [`join`](Self::join) waits for either. There is no reactor here: sockets and timers
     /// need the runtime that they come from.
     ///
     /// ```
@@ -41,7 +41,7 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// As [`register`](Self::register).
+    /// As [`register_with`](Self::register_with).
     pub fn spawn(
         &self,
         options: ProcessorOptions,

@@ -1,7 +1,7 @@
 //! Futures that run as processors.
 
 use turnwheel::mailbox::Builder;
-use turnwheel::{Error, ProcessorOptions, Report};
+use turnwheel::{Error, GroupOptions, ProcessorOptions, Report};
 
 use crate::support::*;
 
@@ -30,6 +30,31 @@ fn a_future_awaits_requests_and_room_and_then_stops() {
         dropped.wait_for(1);
         eventually(|| handle.check(id) == Err(Error::Gone));
     });
+}
+
+#[test]
+fn futures_share_the_pool_by_their_groups_shares() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let [large, small] = [(300, 1), (100, 10)].map(|(shares, futures)| {
+        let group = handle.create_group(GroupOptions::new().shares(shares));
+        let (options, polls) = (
+            ProcessorOptions::new().group(&group.unwrap()),
+            Counter::default(),
+        );
+        for polls in std::iter::repeat_n(polls.clone(), futures) {
+            let future = async move {
+                loop {
+                    polls.add(1);
+                    futures_lite::future::yield_now().await;
+                }
+            };
+            handle.spawn(options.clone(), future).unwrap();
+        }
+        polls
+    });
+    assert!(!stepper.run_until_idle(4000));
+    let ratio = large.get() as f64 / small.get() as f64;
+    assert!((2.8..3.2).contains(&ratio), "{ratio}");
 }
 
 #[test]

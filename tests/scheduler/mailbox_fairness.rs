@@ -113,6 +113,26 @@ fn woken_sends_that_are_never_polled_delay_the_next_by_ten_milliseconds_in_all()
 }
 
 #[test]
+fn a_turn_that_is_not_taken_passes_on_without_waiting_for_a_busy_pools_queue() {
+    for limits in tight_limits() {
+        let (mut stepper, handle) = stepped(pool(1));
+        for _ in 0..2000 {
+            always_ready(&handle, ProcessorOptions::new(), &Default::default());
+        }
+        let (sender, mut receiver) = undrained(&handle, &limits);
+        sender.try_send(10).unwrap();
+        let [_stalled, behind] = [(); 2].map(|()| Polled::pending(sender.send_async(10)));
+        receiver.try_recv();
+        for _ in 0..10 {
+            stepper.advance(MS);
+            assert!(!stepper.run_until_idle(20));
+        }
+        assert!(behind.is_woken());
+        behind.finish().unwrap();
+    }
+}
+
+#[test]
 fn a_blocked_thread_gets_past_a_woken_send_that_is_never_polled() {
     each_pool(|handle| {
         for limits in tight_limits() {

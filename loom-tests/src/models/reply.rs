@@ -99,3 +99,23 @@ fn a_request_that_can_never_run_gets_an_error() {
         was_accepted
     });
 }
+
+/// The outcome is whether the reply had to wait.
+#[test]
+fn a_join_races_with_the_retirement() {
+    explore(3, &[false, true], || {
+        let (handle, [worker]) = scheduler();
+        let (processor, runs) = recorder();
+        let id = handle.register(processor).unwrap();
+        handle.stop(id).unwrap();
+        let worker = start_draining(&handle, worker);
+        let mut reply = handle.join(id).unwrap();
+        let has_to_wait = reply.try_take().is_none();
+        if has_to_wait {
+            block_on(pin!(reply), None).unwrap().unwrap();
+        }
+        assert_eq!(runs.entries(), [Events::STOPPED]);
+        finish(&handle, worker.join().unwrap());
+        has_to_wait
+    });
+}

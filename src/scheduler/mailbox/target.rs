@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::SendErrorKind;
 use crate::scheduler::table::Post;
-use crate::scheduler::{Context, Events, Handle, ProcessorId};
+use crate::scheduler::{Context, Events, Handle, ProcessorId, ProcessorOptions};
 
 /// The processor and the flag that a mailbox raises.
 #[derive(Clone)]
@@ -84,7 +84,8 @@ pub(super) fn call_after(
         }
         Events::empty()
     };
-    if let Ok(id) = handle.register(alarm)
+    // With priority, or the delay would grow with the queue of a busy pool.
+    if let Ok(id) = handle.register_with(ProcessorOptions::new().priority(true), alarm)
         && (handle.schedule_after(id, Events::REQUEST | Events::STOPPED, delay)).is_err()
     {
         let _ = handle.stop(id);
