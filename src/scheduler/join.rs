@@ -1,7 +1,7 @@
 //! Waiting until a processor has been dropped.
 //!
 //! The waiters are kept under the lock of the slot's free list. A retirement takes that lock anyway,
-//! after the drop, so a waiter either finds the slot freed or is found there.
+//! after the drop, so a waiter either finds the slot vacated or is found there.
 
 use std::collections::BTreeMap;
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
@@ -48,6 +49,15 @@ impl<T> OnceBox<T> {
     pub(crate) fn get(&self) -> Option<&T> {
         // SAFETY: the access rule. Acquire pairs with the CAS in `init`, and carries the contents.
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// # Safety
+    ///
+    /// It was set, and that happened before.
+    #[inline(always)]
+    pub(crate) unsafe fn get_unchecked(&self) -> &T {
+        // SAFETY: the access rule, and the caller's promise.
+        unsafe { &*self.0.load(Ordering::Relaxed) }
     }
 
     /// Of racing callers, one's value is kept and the others' are dropped.
@@ -157,6 +167,35 @@ impl<'a, T> Place<'a, T> {
         let [from, to] = [old, link].map(|link| ptr::from_ref(link).cast_mut());
         let _ = cursor.compare_exchange(from, to, Ordering::Release, Ordering::Relaxed);
         Self { link, cursor }
+    }
+}
+
+/// A reference to some part of `whole`, which can be pointed at another part. Unlike a `Cell` of a
+/// reference, it leaves the lifetime free to shrink.
+///
+/// **The access rule.** The pointer comes from a reference that lasts as long as `whole` does.
+pub(crate) struct Focus<'a, W, P> {
+    whole: &'a W,
+    part: Cell<NonNull<P>>,
+}
+
+impl<'a, W, P> Focus<'a, W, P> {
+    pub(crate) fn new(whole: &'a W, find: impl FnOnce(&W) -> &P) -> Self {
+        let part = Cell::new(find(whole).into());
+        Self { whole, part }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &'a P {
+        // SAFETY: the access rule; `find` had to work for every lifetime.
+        unsafe { self.part.get().as_ref() }
+    }
+
+    /// False, and no change, if `find` finds nothing.
+    #[inline]
+    pub(crate) fn move_to(&self, find: impl FnOnce(&W) -> Option<&P>) -> bool {
+        let part = find(self.whole);
+        part.map(|part| self.part.set(part.into())).is_some()
     }
 }
 

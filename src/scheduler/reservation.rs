@@ -48,8 +48,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if let Some(reserved) = self.reserved.take() {
-            let shared = self.handle.shared();
-            shared.retire(shared.ready.table.abandon(reserved));
+            self.handle.shared().abandon(reserved);
         }
     }
 }

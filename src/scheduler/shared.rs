@@ -17,7 +17,7 @@ use super::observe::Status;
 use super::queue::{ReadyQueue, ShardOwner};
 use super::report::{Payload, Reporter, contain};
 use super::stopwatch::Stopwatch;
-use super::table::{MAX_PROCESSORS, Post, Registry, Reserved, Running, Table};
+use super::table::{Departure, MAX_PROCESSORS, Post, Registry, Reserved, Running, Table};
 use super::time::Timers;
 use super::{Error, Events, Group, Processor, ProcessorId, ProcessorOptions};
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -121,7 +121,7 @@ impl Shared {
         let number = match number.and_then(|number| self.registry.admit().map(|()| number)) {
             Ok(number) => number,
             Err(refusal) => {
-                self.retire(table.abandon(reserved));
+                self.abandon(reserved);
                 return Err(refusal);
             }
         };
@@ -157,8 +157,28 @@ impl Shared {
         accepts.then_some(()).ok_or_else(|| table.refusal())
     }
 
-    /// Drops a processor (if the slot got one) and all that hangs on it, and frees its slot.
-    pub(crate) fn retire(&self, mut running: Running<'_>) {
+    /// Frees a reservation that will never start.
+    pub(crate) fn abandon(&self, reserved: Reserved) {
+        let departure = self.clear_away(self.ready.table.abandon(reserved));
+        self.release(std::iter::once(departure));
+    }
+
+    pub(crate) fn release(&self, departures: impl Iterator<Item = Departure>) {
+        let mut joined = Vec::new();
+        let take_joiners = |all: &mut Joiners, id| joined.extend(all.remove_entry(&id));
+        let is_last = (self.registry).release(&self.ready.table, departures, take_joiners);
+        for (id, joiners) in joined {
+            for joiner in joiners {
+                self.on_behalf_of(id, move || joiner.answer(Ok(())));
+            }
+        }
+        if is_last {
+            self.finish();
+        }
+    }
+
+    /// Drops a processor (if the slot got one) and all that hangs on it.
+    pub(crate) fn clear_away(&self, mut running: Running<'_>) -> Departure {
         let (state, slot) = (running.close(), running.slot());
         let id = self.ready.table.id(slot.index(), state.generation());
         let was_admitted = slot.has_processor();
@@ -170,16 +190,7 @@ impl Shared {
         if state.is_attached() {
             self.detach(id);
         }
-        let mut joiners = None;
-        let take_joiners = |all: &mut Joiners| joiners = all.remove(&id);
-        let is_last =
-            (self.registry).release(&self.ready.table, running, was_admitted, take_joiners);
-        for joiner in joiners.into_iter().flatten() {
-            self.on_behalf_of(id, move || joiner.answer(Ok(())));
-        }
-        if is_last {
-            self.finish();
-        }
+        Departure::new(running, was_admitted)
     }
 
     /// Ends a stopped processor's timers, requests and jobs.

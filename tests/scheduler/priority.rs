@@ -178,7 +178,9 @@ fn the_lane_has_room_for_all_who_join_it_while_they_wait_or_run() {
             on_event(handle, ProcessorOptions::new(), move |cx| {
                 left -= 1;
                 runs.add(1);
-                (cx.handle().set_priority(cx.id(), (number + left) % 3 > 0)).unwrap();
+                (cx.handle()
+                    .set_priority(cx.id(), !(number + left).is_multiple_of(3)))
+                .unwrap();
                 cx.schedule(cx.id(), if left > 0 { A } else { STOPPED })
                     .unwrap();
             })

@@ -26,7 +26,7 @@ fn steal_from_a_ring_of(cells: usize) {
         let key = RingKey::new();
         let ring = Arc::new(Ring::new(&key, cells));
         let push = |index| ring.back(&key).extend(once(ticket(index)));
-        let pop = || ring.pop().map(|(ticket, _)| ticket.into_raw());
+        let pop = || ring.pop().map(Ticket::into_raw);
         let victim = Arc::clone(&ring);
         let thief = spawn(move || {
             let mut batch = Batch::default();

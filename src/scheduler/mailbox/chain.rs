@@ -176,6 +176,9 @@ impl<T> Chain<T> {
             message.write(entry.message);
             if self.has_charges {
                 charge.write(entry.charge);
+            } else {
+                // There is none, and this spares the call that would find that out.
+                std::mem::forget(entry.charge);
             }
         }
         (self.end, self.len) = (self.end + 1, len);

@@ -147,7 +147,7 @@ impl<T> Receiver<T> {
     fn announce((sender, receiver): &(Sender<T>, Self)) -> Result<(), SendErrorKind> {
         sender.target.check()?;
         receiver.queue.lock().room(Class::Control)?;
-        sender.target.raise(false).map(|enqueue| enqueue())
+        sender.target.raise(None, false).map(|enqueue| enqueue())
     }
 
     fn prepend(&mut self, entries: Vec<Entry<T>>) {

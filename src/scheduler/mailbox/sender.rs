@@ -174,9 +174,10 @@ impl<T> Sender<T> {
     #[inline(always)]
     pub(super) fn try_once(&self, message: T, bytes: usize) -> Result<(), SendError<T>> {
         if self.budget.is_none() {
+            let slot = self.target.locate();
             let mut queue = self.queue.lock();
             if queue.is_clear()
-                && let Ok(enqueue) = self.target.raise(queue.len() > 0)
+                && let Ok(enqueue) = self.target.raise(slot, queue.len() > 0)
             {
                 queue.push(Entry::uncharged(message), false);
                 drop(queue);
@@ -204,7 +205,7 @@ impl<T> Sender<T> {
             .map_err(|kind| self.target.check().err().unwrap_or(kind))
             .and_then(|admitted| {
                 charge = admitted;
-                self.target.raise(queue.len() > 0)
+                self.target.raise(self.target.locate(), queue.len() > 0)
             });
         match raised {
             Ok(enqueue) => {

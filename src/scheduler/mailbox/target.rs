@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::error::SendErrorKind;
-use crate::scheduler::table::Post;
+use crate::prefetch::prefetch;
+use crate::scheduler::table::{Post, SlotRef};
 use crate::scheduler::{Context, Events, Handle, ProcessorId, ProcessorOptions};
 
 /// The processor and the flag that a mailbox raises.
@@ -26,6 +27,14 @@ impl Target {
         (self.handle.check(self.id)).map_err(SendErrorKind::from_scheduler)
     }
 
+    /// The processor's slot, for `raise`. Call it before the lock, so that the two cache misses overlap.
+    #[inline(always)]
+    pub(super) fn locate(&self) -> Option<SlotRef<'_>> {
+        let slot = self.handle.shared().ready.table.slot_of(self.id).ok()?;
+        prefetch(&*slot);
+        Some(slot)
+    }
+
     /// Raises the flag. Returns the rest of the job, which is to be called after unlocking, or the
     /// worker that it wakes would run into the lock.
     ///
@@ -33,17 +42,30 @@ impl Target {
     /// can't look at the queue before the push; if it fails, the message never went in. See the
     /// `send_races_with_stop` model.
     #[inline(always)]
-    pub(super) fn raise(&self, has_messages: bool) -> Result<impl FnOnce(), SendErrorKind> {
+    pub(super) fn raise<'a>(
+        &'a self,
+        slot: Option<SlotRef<'a>>,
+        has_messages: bool,
+    ) -> Result<impl FnOnce(), SendErrorKind> {
         let ready = &self.handle.shared().ready;
         // A flag that is seen waiting need not be written again. Elsewhere that would lose wake-ups,
         // but here the lock decides: a run takes its flags before it drains, so if its drain came
         // before this send, the load sees them taken. See the
         // `a_send_that_finds_its_flag_waiting_is_not_lost` model.
-        let claimed = if has_messages && ready.is_pending(self.id, self.flag) {
-            None
-        } else {
-            (ready.claim(self.id, Post::events(self.flag)))
-                .map_err(SendErrorKind::from_scheduler)?
+        let is_waiting = |slot: SlotRef<'_>| {
+            let state = slot.snapshot();
+            state.accepts(self.id.generation) && state.events().contains(self.flag)
+        };
+        let claimed = match slot {
+            Some(slot) if has_messages && is_waiting(slot) => None,
+            _ => match slot.and_then(|slot| slot.claim_idle(self.id.generation)) {
+                Some(mut runnable) => {
+                    runnable.carry(self.flag);
+                    Some(ready.claimed(runnable, false))
+                }
+                None => (ready.claim(self.id, Post::events(self.flag)))
+                    .map_err(SendErrorKind::from_scheduler)?,
+            },
         };
         Ok(move || {
             if let Some(claimed) = claimed {

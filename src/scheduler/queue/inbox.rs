@@ -17,7 +17,7 @@
 use crossbeam_utils::CachePadded;
 
 use super::batch::Batch;
-use crate::scheduler::raw::{Chain, ZeroedCells};
+use crate::scheduler::raw::{Chain, Focus, ZeroedCells};
 use crate::scheduler::table::Ticket;
 use crate::sync::{AtomicU64, Ordering};
 
@@ -150,17 +150,17 @@ impl Inbox {
         }
     }
 
-    /// Where the oldest entry is.
+    /// Where the oldest entry is, or else where the next will be.
     #[inline(always)]
-    fn front(&self) -> Option<(&Segment, u64)> {
+    fn front(&self) -> Result<(&Segment, u64), Opening<'_>> {
         let mut place = self.0.at(READING);
         loop {
             let segment = place.item();
             let position = segment.head.load(Ordering::Acquire);
             match segment.read(position) {
-                Cell::Empty(_) => return None,
+                Cell::Empty(opening) => return Err(opening),
                 Cell::Filled(SEAL) => place = place.advance(),
-                Cell::Filled(_) => return Some((segment, position)),
+                Cell::Filled(_) => return Ok((segment, position)),
                 Cell::Lapped(_) => {}
             }
         }
@@ -181,7 +181,7 @@ impl Inbox {
     /// Returns how many of `cells` now hold an entry that is the caller's.
     #[inline]
     fn take(&self, cells: &mut [u32]) -> usize {
-        while let Some((segment, head)) = self.front() {
+        while let Ok((segment, head)) = self.front() {
             let mut count = 0;
             while count < cells.len()
                 && let Cell::Filled(index) = segment.read(head + count as u64)
@@ -204,7 +204,7 @@ impl Inbox {
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.front().is_none()
+        self.front().is_err()
     }
 
     /// Roughly how many entries have been pushed to the newest segment.
@@ -237,5 +237,35 @@ impl Inbox {
             place.item().push(SEAL);
             place.advance();
         }
+    }
+}
+
+/// Tells with one load that an inbox is still empty: the cell that the next push fills is unchanged.
+pub(crate) struct Watch<'a> {
+    cell: Focus<'a, Inbox, AtomicU64>,
+    unfilled: std::cell::Cell<u64>,
+}
+
+impl<'a> Watch<'a> {
+    pub(crate) fn new(inbox: &'a Inbox) -> Self {
+        Self {
+            cell: Focus::new(inbox, |inbox| inbox.0.at(READING).item().cell(0)),
+            unfilled: 0.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        // Relaxed: this reads no entry, and coherence shows each push that happened before.
+        self.cell.get().load(Ordering::Relaxed) == self.unfilled.get() || self.look_again()
+    }
+
+    #[inline(never)]
+    fn look_again(&self) -> bool {
+        self.cell.move_to(|inbox| {
+            let opening = inbox.front().err()?;
+            self.unfilled.set(opening.old);
+            Some(opening.cell)
+        })
     }
 }

@@ -8,13 +8,16 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::iter::{from_fn, once};
 
 use super::batch::{BATCH, Batch};
+use super::inbox::Watch;
+use super::lane::Lane;
 use super::ring::{Back, RingKey};
 use super::shard::Shard;
 use super::sleep::WakeDebt;
 use super::{ReadyQueue, current};
 use crate::prefetch::prefetch;
 use crate::scheduler::broadcast::{Entry, Round, Swept, VisitorKey, Visits};
-use crate::scheduler::group::{FairQueue, GroupNumber};
+use crate::scheduler::group::{FairQueue, GroupNumber, Groups};
+use crate::scheduler::raw::Focus;
 use crate::scheduler::table::{END, Note, Runnable, Running, Ticket};
 use crate::scheduler::{Error, Events, ProcessorId};
 use crate::sync::{Ordering, fence, sized};
@@ -36,8 +39,9 @@ bitflags::bitflags! {
         const WAKE = 1;
         /// Fence first.
         const FENCE = 1 << 1;
-        /// Fence first, unless it has popped from the served lane, which does as well.
-        const POP_OR_FENCE = 1 << 2;
+        /// Both, for entries in the served lane. A pop from there does for the fence, and one that
+        /// empties the lane for both.
+        const SERVED_LANE = 1 << 2;
         /// It has stopped searching, so other shards' work counts too.
         const RELAY = 1 << 3;
     }
@@ -48,13 +52,20 @@ pub(crate) struct ShardOwner {
     pub(crate) index: usize,
     key: RingKey,
     visitor: RefCell<VisitorKey>,
-    debt: Cell<Debt>,
-    /// The group whose lane `pop` takes from. It is listed, but not in `fair`'s order.
-    served: Cell<Option<GroupNumber>>,
     fair: RefCell<FairQueue>,
-    /// A group has been listed since the served one was chosen.
-    has_newcomer: Cell<bool>,
     batch: RefCell<Batch>,
+    /// While a `LocalQueue` exists, it has the true copy.
+    state: Cell<State>,
+}
+
+/// What changes from run to run. The queue keeps it in place, as a store through one more pointer
+/// holds up the loads behind it.
+#[derive(Clone, Copy)]
+struct State {
+    debt: Debt,
+    served: Option<GroupNumber>,
+    has_newcomer: bool,
+    homeward: (u64, u64),
 }
 
 impl ShardOwner {
@@ -63,11 +74,14 @@ impl ShardOwner {
             index,
             key,
             visitor: RefCell::new(visitor),
-            debt: Cell::new(Debt::empty()),
-            served: Cell::new(Some(GroupNumber::DEFAULT)),
             fair: RefCell::new(FairQueue::serving(GroupNumber::DEFAULT)),
-            has_newcomer: Cell::new(false),
             batch: RefCell::default(),
+            state: Cell::new(State {
+                debt: Debt::empty(),
+                served: Some(GroupNumber::DEFAULT),
+                has_newcomer: false,
+                homeward: (0, 0),
+            }),
         }
     }
 }
@@ -78,20 +92,50 @@ pub(crate) struct LocalQueue<'a> {
     pub(crate) ready: &'a ReadyQueue,
     pub(crate) index: usize,
     pub(crate) shard: &'a Shard,
+    pub(crate) groups: &'a Groups,
     owner: &'a ShardOwner,
+    /// That of the group last served.
+    lane: Focus<'a, Shard, Lane>,
+    inbox: Watch<'a>,
     has_peers: bool,
+    debt: Cell<Debt>,
+    /// The group whose lane `pop` takes from. It is listed, but not in `fair`'s order.
+    served: Cell<Option<GroupNumber>>,
+    /// A group has been listed since the served one was chosen.
+    has_newcomer: Cell<bool>,
+    /// See `invite_home`.
+    homeward: Cell<(u64, u64)>,
+}
+
+impl Drop for LocalQueue<'_> {
+    fn drop(&mut self) {
+        self.owner.state.set(State {
+            debt: self.debt.get(),
+            served: self.served.get(),
+            has_newcomer: self.has_newcomer.get(),
+            homeward: self.homeward.get(),
+        });
+    }
 }
 
 impl<'a> LocalQueue<'a> {
-    /// `owner` came from `ready`: with any other, the first push panics.
+    /// `owner` came from `ready`: with any other, the first use of a lane panics.
     pub(crate) fn new(ready: &'a ReadyQueue, owner: &'a ShardOwner) -> Self {
-        let shard = &ready.shards[owner.index];
+        let (shard, state) = (&ready.shards[owner.index], owner.state.get());
+        let served = state.served.unwrap_or(GroupNumber::DEFAULT);
         Self {
             ready,
             index: owner.index,
             shard,
+            groups: &ready.groups,
             owner,
+            lane: Focus::new(shard, |shard| shard.own_lane(&owner.key, served)),
+            inbox: Watch::new(&shard.inbox),
             has_peers: ready.shards.len() > 1,
+            debt: state.debt.into(),
+            served: state.served.into(),
+            has_newcomer: state.has_newcomer.into(),
+            homeward: state.homeward.into(),
         }
     }
 
@@ -102,18 +146,18 @@ impl<'a> LocalQueue<'a> {
 
     #[inline(always)]
     fn owe(&self, debt: Debt) {
-        self.owner.debt.set(self.owner.debt.get() | debt);
+        self.debt.set(self.debt.get() | debt);
     }
 
     /// Wakes a sleeper for the work that this worker leaves waiting. Comes before any user code.
     #[inline(always)]
     pub(crate) fn pay_debt(&self) {
-        let debt = self.owner.debt.get();
+        let debt = self.debt.get();
         if debt.is_empty() || !self.has_peers {
             return;
         }
-        self.owner.debt.set(Debt::empty());
-        if debt.intersects(Debt::FENCE | Debt::POP_OR_FENCE) {
+        self.debt.set(Debt::empty());
+        if debt.intersects(Debt::FENCE | Debt::SERVED_LANE) {
             fence(Ordering::SeqCst);
         }
         if self.ready.sleep.needs_waking() {
@@ -167,9 +211,17 @@ impl<'a> LocalQueue<'a> {
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Runnable<'a>> {
         let table = &self.ready.table;
-        let (ticket, behind) = self.shard.lane(self.served()?)?.ring.pop()?;
-        (self.owner.debt).set(self.owner.debt.get() - Debt::POP_OR_FENCE);
-        let ahead = |places| table.slot(behind.peek(places)?);
+        let (ticket, behind) = self.served_lane().pop()?;
+        let debt = self.debt.get();
+        if debt.contains(Debt::SERVED_LANE) {
+            let wake = if behind.is_empty() {
+                Debt::empty()
+            } else {
+                Debt::WAKE
+            };
+            self.debt.set((debt - Debt::SERVED_LANE) | wake);
+        }
+        let ahead = |places| Some(table.known(behind.peek(places)?));
         if PREFETCHES && let Some(slot) = ahead(PROCESSOR_LOOKAHEAD) {
             slot.prefetch_processor(&table.vtables);
             // A processor tends to wake the same peer each time.
@@ -191,7 +243,7 @@ impl<'a> LocalQueue<'a> {
 
     /// The oldest entry of another shard's lane.
     pub(crate) fn pop_lane_of(&self, shard: usize, group: GroupNumber) -> Option<Runnable<'a>> {
-        let (ticket, _) = self.ready.shards[shard].lane(group)?.ring.pop()?;
+        let ticket = self.ready.shards[shard].lane(group)?.ring.pop()?;
         Some(self.ready.table.redeem(ticket))
     }
 
@@ -217,7 +269,7 @@ impl<'a> LocalQueue<'a> {
         if self.has_unsorted() {
             self.sort_inbox();
         }
-        let group = self.ready.groups.of(runnable.slot().index());
+        let group = self.groups.of(runnable.slot().index());
         let lane = self.open_lane(group);
         if self.shard.sampler.picks(lane.pushes()) {
             self.ready.stamp(self.shard, runnable.slot());
@@ -239,6 +291,33 @@ impl<'a> LocalQueue<'a> {
     fn push_priority(&self, runnable: Runnable<'_>) {
         let WakeDebt { .. } = self.ready.push(runnable, true);
         self.owe(Debt::WAKE);
+    }
+
+    /// As `push`, but a guest goes home if `invite_home` has allowed that.
+    #[inline(always)]
+    pub(crate) fn requeue(&self, runnable: Runnable<'_>) {
+        let (shards, guests) = self.homeward.get();
+        if guests > 0
+            && let home = self.ready.table.home(runnable.slot().index())
+            && home != self.index
+            && shards.rotate_right(home as u32) & 1 != 0
+        {
+            return self.send_home(runnable);
+        }
+        self.push(runnable);
+    }
+
+    #[inline(never)]
+    fn send_home(&self, runnable: Runnable<'_>) {
+        let (shards, guests) = self.homeward.get();
+        self.homeward.set((shards, guests - 1));
+        let priority = runnable.slot().snapshot().is_priority();
+        self.ready.claimed(runnable, priority).enqueue_at_home();
+    }
+
+    /// Lets this many guests go home, to the shards whose number modulo 64 has its bit set.
+    pub(crate) fn invite_home(&self, shards: u64, guests: u64) {
+        (self.homeward).set((shards, if shards == 0 { 0 } else { guests }));
     }
 
     /// As `push`, from inside a run, which may go on to block.
@@ -263,9 +342,9 @@ impl<'a> LocalQueue<'a> {
     /// A group's lane, which the caller is about to append to.
     #[inline(always)]
     fn open_lane(&self, group: GroupNumber) -> Back<'a> {
-        if self.owner.served.get() == Some(group) {
-            self.owe(Debt::WAKE | Debt::POP_OR_FENCE);
-            self.back(group)
+        if self.served.get() == Some(group) {
+            self.owe(Debt::SERVED_LANE);
+            self.served_lane()
         } else {
             self.open_other_lane(group)
         }
@@ -275,18 +354,18 @@ impl<'a> LocalQueue<'a> {
     fn open_other_lane(&self, group: GroupNumber) -> Back<'a> {
         self.list(group, true);
         self.owe(Debt::WAKE | Debt::FENCE);
-        self.back(group)
-    }
-
-    #[inline(always)]
-    fn back(&self, group: GroupNumber) -> Back<'a> {
         let key = &self.owner.key;
         self.shard.own_lane(key, group).ring.back(key)
     }
 
     #[inline(always)]
+    fn served_lane(&self) -> Back<'a> {
+        self.lane.get().ring.back(&self.owner.key)
+    }
+
+    #[inline(always)]
     fn place(&self, ticket: Ticket) {
-        let group = self.ready.groups.of(ticket.index());
+        let group = self.groups.of(ticket.index());
         self.open_lane(group).extend(once(ticket));
     }
 
@@ -300,7 +379,7 @@ impl<'a> LocalQueue<'a> {
             let slots = first.filter_map(|&index| self.ready.table.slot(index));
             slots.for_each(|slot| prefetch(&*slot));
         }
-        if self.ready.groups.is_used() {
+        if self.groups.is_used() {
             batch.for_each(|ticket| self.place(ticket));
         } else if count > 0 {
             self.open_lane(GroupNumber::DEFAULT).extend(batch);
@@ -308,9 +387,15 @@ impl<'a> LocalQueue<'a> {
         count
     }
 
+    /// Whether the served lane has entries.
+    #[inline(always)]
+    pub(crate) fn has_sorted(&self) -> bool {
+        self.lane.get().ring.len() > 0
+    }
+
     #[inline(always)]
     pub(crate) fn has_unsorted(&self) -> bool {
-        !self.shard.inbox.is_empty()
+        !self.inbox.is_empty()
     }
 
     /// Moves one batch from a shard's inbox to this worker's lanes, and returns its size.
@@ -342,7 +427,7 @@ impl<'a> LocalQueue<'a> {
     /// Moves some of `victim`'s work here, where others can take it in turn. Returns how many
     /// processors moved, or `None` if there was no work. Background lanes come last, if at all.
     pub(crate) fn steal(&self, victim: usize, takes_background: bool) -> Option<usize> {
-        let (shard, groups) = (&self.ready.shards[victim], &self.ready.groups);
+        let (shard, groups) = (&self.ready.shards[victim], self.groups);
         let mut moved = 0;
         if shard.has_entries(groups) {
             let lanes = || shard.waiting_lanes(groups, 0);
@@ -404,12 +489,12 @@ impl<'a> LocalQueue<'a> {
 
     #[inline(always)]
     pub(crate) fn served(&self) -> Option<GroupNumber> {
-        self.owner.served.get()
+        self.served.get()
     }
 
     #[inline(always)]
     pub(crate) fn has_newcomer(&self) -> bool {
-        self.owner.has_newcomer.get()
+        self.has_newcomer.get()
     }
 
     /// How many of a group's processors are sorted here.
@@ -423,30 +508,31 @@ impl<'a> LocalQueue<'a> {
     }
 
     fn list(&self, group: GroupNumber, was_idle: bool) {
-        if self.fair().list(&self.ready.groups, group, was_idle) {
+        if self.fair().list(self.groups, group, was_idle) {
             self.shard.set_listed(&self.owner.key, group, true);
-            self.owner.has_newcomer.set(true);
+            self.has_newcomer.set(true);
         }
     }
 
     /// Serves the first listed group of a class, if there is one. None may be served now.
     pub(crate) fn serve_next(&self, is_background: bool) -> Option<GroupNumber> {
-        let group = self.fair().take_first(&self.ready.groups, is_background)?;
-        self.owner.served.set(Some(group));
-        self.owner.has_newcomer.set(false);
+        let group = self.fair().take_first(self.groups, is_background)?;
+        self.served.set(Some(group));
+        self.has_newcomer.set(false);
+        (self.lane).move_to(|shard| Some(shard.own_lane(&self.owner.key, group)));
         Some(group)
     }
 
     /// Stops serving a group. It stays listed if it has entries here, or if `keeps` says so.
     pub(crate) fn end_service(&self, keeps: impl FnOnce(GroupNumber) -> bool) {
-        let Some(group) = self.owner.served.take() else {
+        let Some(group) = self.served.take() else {
             return;
         };
-        if self.owner.debt.get().contains(Debt::POP_OR_FENCE) {
-            self.owe(Debt::FENCE);
+        if self.debt.get().contains(Debt::SERVED_LANE) {
+            self.owe(Debt::WAKE | Debt::FENCE);
         }
         if self.depth_of(group) > 0 || keeps(group) {
-            self.fair().put_back(&self.ready.groups, group);
+            self.fair().put_back(self.groups, group);
         } else {
             self.fair().unlist(group);
             self.shard.set_listed(&self.owner.key, group, false);
@@ -458,8 +544,8 @@ impl<'a> LocalQueue<'a> {
     pub(crate) fn shuffle(&self, mut random: impl FnMut() -> u64) -> usize {
         self.sort_inbox();
         let mut queued = 0;
-        for (group, lane) in self.shard.waiting_lanes(&self.ready.groups, 0) {
-            let mut tickets: Vec<_> = from_fn(|| Some(lane.ring.pop()?.0)).collect();
+        for (group, lane) in self.shard.waiting_lanes(self.groups, 0) {
+            let mut tickets: Vec<_> = from_fn(|| lane.ring.pop()).collect();
             for neighbours in tickets.chunks_mut(SHUFFLE_WINDOW) {
                 for last in 1..neighbours.len() {
                     neighbours.swap(last, (random() % (last as u64 + 1)) as usize);

@@ -86,13 +86,6 @@ impl ReadyQueue {
         self.table.check(id)
     }
 
-    /// Whether the processor accepts events, and no run has taken these yet.
-    #[inline(always)]
-    pub(crate) fn is_pending(&self, id: ProcessorId, events: Events) -> bool {
-        let state = self.table.slot_of(id).map(|slot| slot.snapshot());
-        state.is_ok_and(|state| state.accepts(id.generation) && state.events().contains(events))
-    }
-
     /// Posts, and returns the turn if the caller has won it.
     #[inline]
     pub(crate) fn claim(&self, id: ProcessorId, post: Post) -> Result<Option<Claimed<'_>>, Error> {

@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 
 use super::batch::Batch;
 use crate::scheduler::raw::Chain;
-use crate::scheduler::table::Ticket;
+use crate::scheduler::table::{Known, Ticket};
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 /// The right to fill the rings that were made from it. It is neither `Clone` nor `Sync`.
@@ -102,9 +102,12 @@ impl Ring {
             .is_ok()
     }
 
-    /// The oldest entry, and a view of those behind it.
+    pub(crate) fn pop(&self) -> Option<Ticket> {
+        Some(self.pop_and_look()?.0)
+    }
+
     #[inline(always)]
-    pub(crate) fn pop(&self) -> Option<(Ticket, Behind<'_>)> {
+    fn pop_and_look(&self) -> Option<(Ticket, Behind<'_>)> {
         loop {
             let (position, len) = self.extent();
             if len == 0 {
@@ -146,6 +149,12 @@ impl Ring {
 pub(crate) struct Back<'a>(&'a Ring, PhantomData<&'a RingKey>);
 
 impl<'a> Back<'a> {
+    /// The oldest entry, and a view of those behind it.
+    #[inline(always)]
+    pub(crate) fn pop(self) -> Option<(Ticket, Behind<'a>)> {
+        self.0.pop_and_look()
+    }
+
     /// Appends with plain stores.
     #[inline(always)]
     pub(crate) fn extend(self, tickets: impl ExactSizeIterator<Item = Ticket>) {
@@ -191,7 +200,13 @@ pub(crate) struct Behind<'a> {
 impl Behind<'_> {
     /// The index of the entry this many places further back.
     #[inline(always)]
-    pub(crate) fn peek(&self, places: u64) -> Option<u32> {
-        (places < self.len).then(|| self.buffer.read(self.position + places))
+    pub(crate) fn peek(&self, places: u64) -> Option<Known> {
+        // SAFETY: only the owner gets this view, and it wrote a ticket to each of these cells.
+        (places < self.len).then(|| unsafe { Known::new(self.buffer.read(self.position + places)) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 1
     }
 }

@@ -96,6 +96,12 @@ impl Sleep {
         }
     }
 
+    /// Roughly how many workers are not asleep.
+    #[inline]
+    pub(crate) fn awake(&self) -> usize {
+        self.beds.len() - self.counts.load(Ordering::Relaxed) % ONE_SEARCHING
+    }
+
     pub(crate) fn all_asleep(&self) -> bool {
         self.counts.load(Ordering::SeqCst) == self.beds.len() * ONE_ASLEEP
     }

@@ -4,6 +4,7 @@
 //! shard's blocks form a chain for broadcasts to sweep. A bitmap says which slots are occupied, so
 //! that a sweep spends nothing on processors that have gone.
 
+mod blocks;
 mod column;
 mod registry;
 mod slot;
@@ -13,23 +14,21 @@ mod vtable;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
+use self::blocks::{BLOCK_SLOTS, Blocks};
 use self::vtable::{TypeNumber, Vtables};
 use super::bits::ones;
 use super::raw::OnceBox;
 use super::{Error, Processor, ProcessorId};
-use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, sized};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
+pub(crate) use self::blocks::{BLOCK_STRIDE, Known};
 pub(crate) use self::column::Column;
-pub(crate) use self::registry::Registry;
+pub(crate) use self::registry::{Departure, Registry};
 pub(crate) use self::slot::{
     Access, Claim, Note, Reserved, Runnable, Running, Slot, SlotRef, Ticket,
 };
 pub(crate) use self::state::{Post, Snapshot};
 
-/// The indices set aside for a block.
-pub(crate) const BLOCK_STRIDE: u32 = sized(4096, 4);
-/// One short, so that an allocator that pads for alignment still fits the block in 128 KiB.
-const BLOCK_SLOTS: u32 = BLOCK_STRIDE - 1;
 const BITMAP_WORDS: usize = BLOCK_STRIDE.div_ceil(u64::BITS) as usize;
 /// Indices take this many bits.
 pub(crate) const INDEX_BITS: u32 = 28;
@@ -38,11 +37,11 @@ pub(crate) const END: u32 = (1 << INDEX_BITS) - 1;
 /// Leaves indices over for the unfilled block of each shard.
 pub(crate) const MAX_PROCESSORS: usize = 1 << (INDEX_BITS - 1);
 
+/// What is known of a block of slots.
 struct Block {
-    slots: OnceBox<[Slot; BLOCK_SLOTS as usize]>,
     /// Written under the lock of the shard's free list.
     occupied: OnceBox<[AtomicU64; BITMAP_WORDS]>,
-    /// Relaxed: set before `slots`, which publishes it.
+    /// Relaxed: set before the slots are allocated, which publishes it.
     shard: AtomicU32,
     /// The first index of the shard's next block.
     next: AtomicU32,
@@ -51,6 +50,7 @@ struct Block {
 pub(crate) struct Table {
     /// Tells this scheduler's IDs from those of others.
     pub(crate) tag: u32,
+    slots: Blocks,
     blocks: Box<[Block]>,
     blocks_taken: AtomicUsize,
     /// The first index of each shard's chain.
@@ -112,7 +112,6 @@ impl Table {
     pub(crate) fn new(max_processors: usize, shards: usize) -> Self {
         static NEXT_TAG: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
         let block = |_| Block {
-            slots: OnceBox::default(),
             occupied: OnceBox::default(),
             shard: AtomicU32::new(0),
             next: AtomicU32::new(END),
@@ -120,6 +119,7 @@ impl Table {
         let blocks = max_processors.div_ceil(BLOCK_SLOTS as usize) + shards;
         Self {
             tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
+            slots: Blocks::new(blocks),
             blocks: (0..blocks).map(block).collect(),
             blocks_taken: AtomicUsize::new(0),
             firsts: (0..shards).map(|_| AtomicU32::new(END)).collect(),
@@ -154,9 +154,12 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn slot(&self, index: u32) -> Option<SlotRef<'_>> {
-        let slots = self.block(index)?.slots.get()?;
-        let slot = slots.get((index % BLOCK_STRIDE) as usize)?;
-        Some(SlotRef { slot, index })
+        self.slots.get(index)
+    }
+
+    #[inline(always)]
+    pub(crate) fn known(&self, index: Known) -> SlotRef<'_> {
+        self.slots.known(index)
     }
 
     #[inline(always)]
@@ -176,12 +179,12 @@ impl Table {
     #[inline(always)]
     fn existing(&self, index: u32) -> &Slot {
         let slot = self.slot(index);
-        slot.expect("a ticket or a vacancy has a slot").slot
+        slot.expect("a reservation or a vacancy has a slot").slot
     }
 
     #[inline(always)]
     pub(crate) fn redeem(&self, ticket: Ticket) -> Runnable<'_> {
-        let slot = self.existing(ticket.index());
+        let slot = self.known(ticket.known()).slot;
         ticket.redeem(slot)
     }
 
@@ -246,7 +249,7 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn block_rest(&self, start: u32) -> BlockRest<'_> {
-        let slots = self.block(start).and_then(|block| block.slots.get());
+        let slots = self.slots.around(start);
         let slots = slots.and_then(|slots| slots.get((start % BLOCK_STRIDE) as usize..));
         let slots = slots.unwrap_or(&[]);
         BlockRest { start, slots }
@@ -330,10 +333,8 @@ impl Table {
     fn extend(&self, shard: usize, last: Option<u32>) -> Option<Range<u32>> {
         let number = self.blocks_taken.fetch_add(1, Ordering::Relaxed);
         let block = self.blocks.get(number)?;
-        let slots: Box<[Slot]> = (0..BLOCK_SLOTS).map(|_| Slot::vacant()).collect();
-        let slots = slots.try_into().ok()?;
         block.shard.store(shard as u32, Ordering::Relaxed);
-        block.slots.get_or_init(|| slots);
+        self.slots.allocate(number)?;
         (block.occupied).get_or_init(|| Box::new(std::array::from_fn(|_| AtomicU64::new(0))));
         let start = number as u32 * BLOCK_STRIDE;
         let last = last.and_then(|last| self.block(last));

@@ -17,6 +17,28 @@ const OCCUPIED: u64 = 1;
 const LIVE: u64 = 1 << 31;
 const CLOSED: u64 = 1 << 62;
 
+/// A slot whose occupant has gone, and the duty to release it.
+#[must_use]
+pub(crate) struct Departure {
+    index: u32,
+    generation: u32,
+    vacancy: Option<Vacancy>,
+    was_admitted: bool,
+}
+
+impl Departure {
+    pub(crate) const MOST_AT_ONCE: usize = 64;
+
+    pub(crate) fn new(running: Running<'_>, was_admitted: bool) -> Self {
+        Self {
+            index: running.slot().index(),
+            generation: running.slot().snapshot().generation(),
+            vacancy: running.vacate(),
+            was_admitted,
+        }
+    }
+}
+
 #[derive(Default)]
 struct FreeList<W> {
     vacant: Vec<Vacancy>,
@@ -39,6 +61,7 @@ pub(crate) struct Registry<W> {
     counts: CachePadded<Counts>,
     shards: Box<[CachePadded<Shard<W>>]>,
     limit: u64,
+    departures_at_once: AtomicUsize,
 }
 
 struct Counts {
@@ -57,6 +80,9 @@ impl<W: Default> Registry<W> {
             }),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             limit: limit as u64,
+            departures_at_once: (limit / shards / 16_384)
+                .clamp(1, Departure::MOST_AT_ONCE)
+                .into(),
         }
     }
 
@@ -132,7 +158,7 @@ impl<W: Default> Registry<W> {
         self.count_in(LIVE)
     }
 
-    /// Calls `wait` under the lock that `release` takes, unless `id` has been released.
+    /// Calls `wait` under the lock that `release` takes, unless `id` has departed.
     pub(crate) fn if_occupied<R>(
         &self,
         table: &Table,
@@ -141,29 +167,44 @@ impl<W: Default> Registry<W> {
     ) -> Result<Option<R>, Error> {
         let slot = table.slot_of(id)?;
         let mut free = self.shards[table.home(id.index)].free.lock();
-        let first = table.stretch(id.index, 1).slots().next();
-        let is_marked = first.is_some_and(|first| first.index() == id.index);
-        Ok((is_marked && table.occupant(slot) == id).then(|| wait(&mut free.waiters)))
+        // A worker that held a departure back would keep its waiters waiting.
+        if self.departures_at_once() > 1 {
+            self.departures_at_once.store(1, Ordering::Relaxed);
+        }
+        let is_occupied = table.occupant(slot) == id && !slot.is_vacated();
+        Ok(is_occupied.then(|| wait(&mut free.waiters)))
     }
 
-    /// Frees a slot, and calls `take_waiters` under its lock. True if that completes a shutdown.
+    /// How many departures a worker may hold back. A run that blocks holds them for longer, so
+    /// they are never a noticeable part of the limit.
+    #[inline]
+    pub(crate) fn departures_at_once(&self) -> usize {
+        self.departures_at_once.load(Ordering::Relaxed)
+    }
+
+    /// Frees slots, and calls `take_waiters` for each under its lock. True if that completes a shutdown.
     pub(crate) fn release(
         &self,
         table: &Table,
-        running: Running<'_>,
-        was_admitted: bool,
-        take_waiters: impl FnOnce(&mut W),
+        departures: impl Iterator<Item = Departure>,
+        mut take_waiters: impl FnMut(&mut W, ProcessorId),
     ) -> bool {
-        let index = running.slot().index();
-        let vacancy = running.vacate();
-        let shard = &self.shards[table.home(index)];
-        let mut free = shard.free.lock();
-        free.vacant.extend(vacancy);
-        table.mark(index, false);
-        shard.count(-1);
-        take_waiters(&mut free.waiters);
-        drop(free);
-        self.count_out(OCCUPIED + if was_admitted { LIVE } else { 0 })
+        let (mut departures, mut amount) = (departures.peekable(), 0);
+        while let Some(home) = departures.peek().map(|first| table.home(first.index)) {
+            let shard = &self.shards[home];
+            let mut free = shard.free.lock();
+            while let Some(departure) = departures.next_if(|next| table.home(next.index) == home) {
+                free.vacant.extend(departure.vacancy);
+                table.mark(departure.index, false);
+                shard.count(-1);
+                take_waiters(
+                    &mut free.waiters,
+                    table.id(departure.index, departure.generation),
+                );
+                amount += OCCUPIED + LIVE * u64::from(departure.was_admitted);
+            }
+        }
+        self.count_out(amount)
     }
 
     /// Refuses new processors. The caller must then stop every occupied slot, and counts as a

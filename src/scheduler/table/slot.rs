@@ -22,6 +22,7 @@
 use std::any::{Any, TypeId};
 use std::ptr::{self, NonNull};
 
+use super::Known;
 use super::state::{Finished, Post, Posted, Snapshot, State};
 use super::vtable::{CACHE_LINE, TYPE_BITS, TypeNumber, Vtables};
 use crate::prefetch::prefetch;
@@ -30,6 +31,8 @@ use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, UnsafeCell};
 
 /// No more of a processor's state is prefetched.
 const MAX_PREFETCH: usize = 1024;
+/// In place of an epoch and a type. No sweep finds such a slot behind.
+const VACATED: u64 = u64::MAX;
 const STAMP: u32 = 1 << 31;
 
 /// Each function takes a pointer to a live `Box<P>` of the type that it was made for, held by no one else.
@@ -161,6 +164,11 @@ impl Slot {
         self.note.store(bits, Ordering::Relaxed);
     }
 
+    /// Whether its last occupant has been cleared away.
+    pub(super) fn is_vacated(&self) -> bool {
+        self.epoch_and_type.load(Ordering::Acquire) == VACATED
+    }
+
     pub(crate) fn has_processor(&self) -> bool {
         !self.boxed.load(Ordering::Relaxed).is_null()
     }
@@ -262,6 +270,12 @@ impl Ticket {
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn known(&self) -> Known {
+        // SAFETY: this is a ticket.
+        unsafe { Known::new(self.0) }
     }
 
     #[inline(always)]
@@ -403,6 +417,8 @@ impl<'a> Running<'a> {
         debug_assert!(!slot.has_processor());
         self.end().carry(Events::empty());
         slot.set_note(Note::None);
+        // Release pairs with `is_vacated`: it carries the drop.
+        slot.epoch_and_type.store(VACATED, Ordering::Release);
         state.is_reusable().then_some(Vacancy(slot.index))
     }
 }

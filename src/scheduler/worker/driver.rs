@@ -7,10 +7,11 @@ use super::neighbours::Neighbours;
 use super::pace::Pace;
 use super::pick::{Picked, Picker};
 use super::run::Runner;
-use super::share::Sharer;
+use super::share::{Sharer, in_served_group};
 use super::{WorkerEnv, WorkerStates};
 use crate::scheduler::affinity::avoid_crowding;
 use crate::scheduler::clock::Nanos;
+use crate::scheduler::table::Runnable;
 
 pub(super) struct Driver {
     meter: Meter,
@@ -29,7 +30,7 @@ impl Driver {
             picker: Picker::default(),
             sharer: Sharer::default(),
             neighbours: Neighbours::new(index, workers),
-            idler: Idler::default(),
+            idler: Idler::new(workers),
         }
     }
 
@@ -39,6 +40,7 @@ impl Driver {
         loop {
             self.meter.resume(env);
             while self.step(env, u32::MAX) {}
+            self.runner.release_slots(env);
             self.meter.charge_served(env);
             if !self.wait_for_work(env) {
                 return;
@@ -50,6 +52,7 @@ impl Driver {
         // The stopwatch has counted the other workers' steps.
         self.meter.resume(env);
         let has_stepped = self.step(env, 1);
+        self.runner.release_slots(env);
         self.meter.charge_served(env);
         has_stepped || steal(env) || self.end_batch(env) || self.runner.states.before_sleep(env)
     }
@@ -65,13 +68,16 @@ impl Driver {
         if ready.priority.has_entries() && self.run_priority(env) {
             return true;
         }
-        let picked = match ready.groups.is_used() {
+        let has_groups = env.queue.groups.is_used();
+        let picked = match has_groups {
             false => (self.picker).pick(env, &mut self.runner, &mut self.meter, max_runs),
             true => self.sharer.pick(env, &mut self.meter),
         };
         let is_look_due = match picked {
+            Picked::Lane if has_groups => self.run_lane::<true>(env),
+            Picked::Lane => self.run_lane::<false>(env),
             Picked::Turn(runnable) => {
-                self.runner.run(env, runnable);
+                self.run_one(env, runnable);
                 self.meter.count_step(env)
             }
             Picked::Progress => self.meter.is_look_due() || self.meter.count_step(env),
@@ -82,6 +88,36 @@ impl Driver {
         };
         self.attend(env, is_look_due);
         true
+    }
+
+    /// The hot loop: runs from the served lane until the next reading, or until something else
+    /// cannot wait that long. Says whether a look is due.
+    #[inline(never)]
+    fn run_lane<const HAS_GROUPS: bool>(&mut self, env: &WorkerEnv<'_>) -> bool {
+        let (queue, mut steps_left) = (&env.queue, self.meter.steps_left());
+        let watches_inbox = HAS_GROUPS && self.sharer.watches_inbox(&self.meter);
+        loop {
+            let runnable = match queue.pop() {
+                Some(runnable) if HAS_GROUPS => in_served_group(env, runnable),
+                runnable => runnable,
+            };
+            let Some(runnable) = runnable else { break };
+            self.runner.run(env, runnable);
+            steps_left -= 1;
+            if steps_left == 0
+                || self.runner.states.is_batch_full()
+                || queue.ready.priority.has_entries()
+                || HAS_GROUPS && (queue.has_newcomer() || watches_inbox && queue.has_unsorted())
+            {
+                break;
+            }
+        }
+        self.meter.count_down_to(env, steps_left)
+    }
+
+    #[inline(never)]
+    fn run_one<'a>(&mut self, env: &WorkerEnv<'a>, runnable: Runnable<'a>) {
+        self.runner.run(env, runnable);
     }
 
     /// What may be due after a run.
@@ -105,7 +141,7 @@ impl Driver {
         };
         let group = env.queue.ready.groups.of(runnable.slot().index());
         let gives_way_at = env.gives_way_at.replace(Nanos::MAX);
-        self.runner.run(env, runnable);
+        self.run_one(env, runnable);
         env.gives_way_at.set(gives_way_at);
         self.meter.charge(env, group, Spent::Priority);
         self.attend(env, self.meter.is_look_due());
@@ -127,6 +163,7 @@ impl Driver {
     #[cold]
     #[inline(never)]
     fn look(&mut self, env: &WorkerEnv<'_>) {
+        self.runner.release_slots(env);
         let usage = self.meter.begin_look(env);
         avoid_crowding(env.status.busy.get());
         env.queue.shard.sampler.set_rate(usage.runs, usage.time);
@@ -140,14 +177,13 @@ impl Driver {
     /// Returns once there may be work. False if the scheduler has shut down.
     #[inline(never)]
     fn wait_for_work(&mut self, env: &WorkerEnv<'_>) -> bool {
-        if self.picker.gather(env) || steal(env) || self.end_batch(env) {
+        if self.picker.gather(env) || self.idler.steal_patiently(env) || self.end_batch(env) {
             return true;
         }
-        let since = env.shared.stopwatch.now();
-        if self.idler.spin(env, since) {
+        if self.idler.spin(env) {
             return true;
         }
         self.runner.states.before_sleep(env);
-        self.idler.sleep(env, since)
+        self.idler.sleep(env)
     }
 }

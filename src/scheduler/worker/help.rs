@@ -3,12 +3,18 @@
 //! At each look it compares each shard's depth with the runs that its worker has made since the
 //! last, which gives the wait there. Shards with a much longer wait than its own are then served
 //! first, a run each in turn, for at most every other interval.
+//!
+//! A processor that stays ready would then remain a guest for ever, sharing cache lines and locks
+//! with its home. So guests go back to a shard whose wait is no longer than the one here.
 
 use std::collections::VecDeque;
 
 use super::WorkerEnv;
 use super::neighbours::Neighbours;
 use crate::scheduler::table::Runnable;
+
+/// The part of its queue that a worker may send home in one interval.
+const GUESTS_HOME_ONE_IN: u64 = 16;
 
 #[derive(Default)]
 pub(super) struct Helper {
@@ -31,13 +37,18 @@ impl Helper {
             return true;
         }
         let own_depth = backlog(env, env.queue.index);
+        let mut welcoming = 0;
         neighbours.survey(env, |seen| {
             // A wait, in intervals, is depth over runs: above one, and above twice our own.
             let depth = backlog(env, seen.shard);
             if depth > seen.runs && depth * seen.own_runs.max(1) > 2 * own_depth * seen.runs {
                 self.shards.push_back(seen.shard);
+            } else if 4 * depth * seen.own_runs < 5 * own_depth * seen.runs {
+                welcoming |= 1u64.rotate_left(seen.shard as u32);
             }
         });
+        env.queue
+            .invite_home(welcoming, own_depth / GUESTS_HOME_ONE_IN);
         self.is_helping()
     }
 

@@ -10,37 +10,86 @@ const POLL_INTERVAL: Nanos = 1_000;
 const POLLS_PER_THEFT: u32 = crate::sync::sized(4, 2);
 /// A gap counts as short up to this many spin limits, as one that ended in a sleep includes the wake-up.
 const SHORT_GAP: Nanos = 4;
+/// While a neighbour keeps showing work, a spin goes on for up to this many limits.
+const LONGEST_SPIN: Nanos = 8;
 
 /// Takes work from the first other shard that has any.
 pub(super) fn steal(env: &WorkerEnv<'_>) -> bool {
+    steal_from(env, |_| true)
+}
+
+fn steal_from(env: &WorkerEnv<'_>, mut may_rob: impl FnMut(usize) -> bool) -> bool {
     let (own, workers) = (env.queue.index, env.shared.config.workers);
-    let mut victims = (own + 1..workers).chain(0..own);
+    let mut victims = (own + 1..workers)
+        .chain(0..own)
+        .filter(|&victim| may_rob(victim));
     let moved = victims.find_map(|victim| env.queue.steal(victim, true));
     moved
         .inspect(|&moved| env.status.steals.add(moved as u64))
         .is_some()
 }
 
-#[derive(Default)]
 pub(super) struct Idler {
     /// The last idle gap was short enough for spinning to pay.
     spins: bool,
+    /// When the worker last saw any work.
+    since: Nanos,
+    /// For each worker, its count of runs when it was last seen with one processor waiting.
+    runs_at_lone: Box<[u32]>,
+    /// Such a processor has been left to its worker since the last poll.
+    has_left_one: bool,
 }
 
 impl Idler {
+    pub(super) fn new(workers: usize) -> Self {
+        Self {
+            spins: false,
+            since: 0,
+            runs_at_lone: vec![0; workers].into(),
+            has_left_one: false,
+        }
+    }
+
+    /// As `steal`. But if this worker is going to spin, it leaves a lone processor to a worker that
+    /// is making runs: two that wake each other would otherwise change cores all the time.
+    pub(super) fn steal_patiently(&mut self, env: &WorkerEnv<'_>) -> bool {
+        steal_from(env, |victim| {
+            let ready = env.queue.ready;
+            if !self.spins || ready.is_sweeping(victim) {
+                return true;
+            }
+            let depth = ready.depth(victim);
+            if depth != 1 {
+                return depth > 0;
+            }
+            let runs = env.shared.statuses[victim].runs.get() as u32;
+            let is_moving = std::mem::replace(&mut self.runs_at_lone[victim], runs) != runs;
+            self.has_left_one |= is_moving;
+            !is_moving
+        })
+    }
+
     /// Polls, if that is likely to pay, until there is work or the spin limit has passed.
-    pub(super) fn spin(&mut self, env: &WorkerEnv<'_>, since: Nanos) -> bool {
+    pub(super) fn spin(&mut self, env: &WorkerEnv<'_>) -> bool {
+        let start = env.shared.stopwatch.now();
+        self.since = start;
         if !self.spins {
             return false;
         }
         let (shared, ready) = (env.shared, env.queue.ready);
         let is_counted = ready.sleep.start_search();
-        let (mut found, mut polls, mut now) = (false, 0u32, since);
-        while !found && now.saturating_sub(since) < shared.config.spin && !shared.is_finished() {
+        let (mut found, mut polls, mut now) = (false, 0u32, start);
+        while !found && now.saturating_sub(self.since) < shared.config.spin && !shared.is_finished()
+        {
             now = shared.stopwatch.spin_until(now + POLL_INTERVAL);
             polls = polls.wrapping_add(1);
             found = ready.has_own_work(env.queue.index)
-                || polls.is_multiple_of(POLLS_PER_THEFT) && steal(env);
+                || polls.is_multiple_of(POLLS_PER_THEFT) && self.steal_patiently(env);
+            // Each push there would wake this worker again.
+            let longest = shared.config.spin.saturating_mul(LONGEST_SPIN);
+            if std::mem::take(&mut self.has_left_one) && now - start < longest {
+                self.since = now;
+            }
         }
         if is_counted {
             env.queue.end_search();
@@ -49,7 +98,7 @@ impl Idler {
     }
 
     /// Returns once there is work. False if the scheduler has shut down.
-    pub(super) fn sleep(&mut self, env: &WorkerEnv<'_>, since: Nanos) -> bool {
+    pub(super) fn sleep(&mut self, env: &WorkerEnv<'_>) -> bool {
         let (shared, ready) = (env.shared, env.queue.ready);
         env.queue.shard.sampler.take_all();
         env.status.before_sleep();
@@ -72,7 +121,7 @@ impl Idler {
                 break;
             }
         }
-        let gap = shared.stopwatch.now().saturating_sub(since);
+        let gap = shared.stopwatch.now().saturating_sub(self.since);
         self.spins = gap < shared.config.spin.saturating_mul(SHORT_GAP);
         shared.reporter.callbacks.look_soon();
         true

@@ -72,8 +72,20 @@ impl Meter {
     /// Says whether it is time for a look at the other shards.
     #[inline(always)]
     pub(super) fn count_step(&mut self, env: &WorkerEnv<'_>) -> bool {
-        self.steps_left -= 1;
-        self.steps_left == 0 && self.end_stride(env)
+        self.count_down_to(env, self.steps_left - 1)
+    }
+
+    /// The steps until the next reading: at least one.
+    #[inline(always)]
+    pub(super) fn steps_left(&self) -> u32 {
+        self.steps_left
+    }
+
+    /// As `count_step`, for any number of them.
+    #[inline(always)]
+    pub(super) fn count_down_to(&mut self, env: &WorkerEnv<'_>, steps_left: u32) -> bool {
+        self.steps_left = steps_left;
+        steps_left == 0 && self.end_stride(env)
     }
 
     #[inline(never)]
@@ -82,6 +94,7 @@ impl Meter {
         self.read(env);
         self.stride = match self.now().saturating_sub(before) {
             SLOW.. => 1,
+            _ if env.queue.ready.sleep.awake() <= 1 => (self.stride * 2).min(self.pace.lone_stride),
             _ => (self.stride * 2).min(self.pace.max_stride),
         };
         self.steps_left = self.stride;

@@ -22,6 +22,8 @@ const GATHER_TIME: Nanos = 4_000;
 const STREAM: usize = sized(2, 1) as usize;
 
 pub(super) enum Picked<'a> {
+    /// The served lane, up to the next reading.
+    Lane,
     Turn(Runnable<'a>),
     /// Something moved on, and left no processor to run.
     Progress,
@@ -68,16 +70,20 @@ impl Picker {
                 None => meter.shorten_stride(),
             }
         }
-        let is_sweeping = env.queue.is_sweeping();
-        if (!is_sweeping || self.is_queues_turn(env))
-            && let Some(runnable) = env.queue.pop().or_else(|| self.refill(env, is_sweeping))
+        if !env.queue.is_sweeping() {
+            return match env.queue.has_sorted() || !self.is_gathering(env) && self.refill(env) {
+                false => Picked::Nothing,
+                true if !self.helper.is_helping() => Picked::Lane,
+                true => env.queue.pop().map_or(Picked::Progress, Picked::Turn),
+            };
+        }
+        if self.is_queues_turn(env)
+            && (env.queue.has_sorted() || self.refill(env))
+            && let Some(runnable) = env.queue.pop()
         {
             return Picked::Turn(runnable);
         }
-        match is_sweeping {
-            true => self.sweep(env, runner, meter, max_runs),
-            false => Picked::Nothing,
-        }
+        self.sweep(env, runner, meter, max_runs)
     }
 
     /// The queue's burst is no longer than it is, or one processor that keeps coming back would
@@ -97,16 +103,16 @@ impl Picker {
         true
     }
 
-    #[inline(never)]
-    fn refill<'a>(&mut self, env: &WorkerEnv<'a>, is_sweeping: bool) -> Option<Runnable<'a>> {
-        let stopwatch = &env.shared.stopwatch;
-        if !is_sweeping && self.gathers_until.is_some_and(|end| stopwatch.now() < end) {
-            return None;
-        }
+    fn is_gathering(&self, env: &WorkerEnv<'_>) -> bool {
+        (self.gathers_until).is_some_and(|end| env.shared.stopwatch.now() < end)
+    }
+
+    /// Says whether the inbox had anything.
+    fn refill(&mut self, env: &WorkerEnv<'_>) -> bool {
         let count = env.queue.refill_from(env.queue.index);
         let has_caught_up = (STREAM..BATCH).contains(&count) && self.gather_time > 0;
-        self.gathers_until = has_caught_up.then(|| stopwatch.now() + self.gather_time);
-        env.queue.pop()
+        self.gathers_until = has_caught_up.then(|| env.shared.stopwatch.now() + self.gather_time);
+        count > 0
     }
 
     #[inline(never)]

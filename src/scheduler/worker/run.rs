@@ -5,7 +5,7 @@ use super::{WorkerEnv, WorkerStates};
 use crate::scheduler::broadcast::Visit;
 use crate::scheduler::observe::time_run;
 use crate::scheduler::report::{Payload, contain};
-use crate::scheduler::table::{Note, Post, Runnable, Running, Snapshot};
+use crate::scheduler::table::{Departure, Note, Post, Runnable, Running, Snapshot};
 use crate::scheduler::{Context, Events, request};
 
 /// The flags that were broadcast after one epoch and up to another.
@@ -20,12 +20,17 @@ pub(super) struct Runner {
     pub(super) states: WorkerStates,
     /// The last answer, which is usually the next one too.
     missed: Missed,
+    /// Slots are freed some at a time, as whoever registers wants the same cache lines.
+    departures: Vec<Departure>,
 }
 
 impl Runner {
     pub(super) fn new(states: WorkerStates) -> Self {
-        let missed = Missed::default();
-        Self { states, missed }
+        Self {
+            states,
+            missed: Missed::default(),
+            departures: Vec::with_capacity(Departure::MOST_AT_ONCE),
+        }
     }
 
     #[inline(always)]
@@ -70,7 +75,7 @@ impl Runner {
                 env.status.end_run();
                 pass_on(env, running, taken, unfinished);
             }
-            Err(panic) => retire(env, running, Some(panic)),
+            Err(panic) => self.retire(env, running, Some(panic)),
         }
     }
 
@@ -89,7 +94,7 @@ impl Runner {
         let slot = running.slot();
         env.status.begin_run(slot.index(), taken.generation());
         if taken.is_poisoned() {
-            return retire(env, running, None);
+            return self.retire(env, running, None);
         }
         let mut cx = Context::new(env, &mut self.states, slot, taken);
         let outcome = contain(|| {
@@ -107,7 +112,30 @@ impl Runner {
                 env.status.end_run();
                 pass_on(env, running, taken, unfinished);
             }
-            outcome => retire(env, running, outcome.err()),
+            outcome => self.retire(env, running, outcome.err()),
+        }
+    }
+
+    fn retire(&mut self, env: &WorkerEnv<'_>, mut running: Running<'_>, panic: Option<Payload>) {
+        if let Some(payload) = panic {
+            // Closed first, so that whoever hears of the panic finds the processor gone.
+            running.close();
+            let id = env.queue.ready.table.occupant(running.slot());
+            env.shared.report_panic(id, payload);
+        }
+        self.departures.push(env.shared.clear_away(running));
+        if self.departures.len() >= env.shared.registry.departures_at_once() {
+            self.release_slots(env);
+        }
+        // The run lasts until here, so that a stuck `Drop` is reported as a stall.
+        env.status.end_run();
+    }
+
+    /// Comes at each look, and before the worker goes idle.
+    #[inline]
+    pub(super) fn release_slots(&mut self, env: &WorkerEnv<'_>) {
+        if !self.departures.is_empty() {
+            env.shared.release(self.departures.drain(..));
         }
     }
 
@@ -137,7 +165,7 @@ impl Runner {
             return runs;
         }
         let sampler = &env.queue.shard.sampler;
-        let declines = |index| sampler.picks_swept(to, index) || ready.groups.is_used();
+        let declines = |index| sampler.picks_swept(to, index) || env.queue.groups.is_used();
         env.queue.round((from, to), |round| {
             while let Some(visit) = round.next(declines) {
                 let is_idle = self.run_visit(env, visit, events);
@@ -206,18 +234,5 @@ fn pass_on(env: &WorkerEnv<'_>, mut running: Running<'_>, taken: Snapshot, unfin
     } else {
         runnable.carry(unfinished);
     }
-    env.queue.push(runnable);
-}
-
-#[cold]
-fn retire(env: &WorkerEnv<'_>, mut running: Running<'_>, panic: Option<Payload>) {
-    if let Some(payload) = panic {
-        // Closed first, so that whoever hears of the panic finds the processor gone.
-        running.close();
-        let id = env.queue.ready.table.occupant(running.slot());
-        env.shared.report_panic(id, payload);
-    }
-    env.shared.retire(running);
-    // The run lasts until here, so that a stuck `Drop` is reported as a stall.
-    env.status.end_run();
+    env.queue.requeue(runnable);
 }

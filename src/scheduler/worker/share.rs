@@ -35,26 +35,22 @@ impl Sharer {
             self.sorted_at = Some(now);
         }
         let goes_on = now < self.stretch_ends && !queue.has_newcomer();
-        let runnable = match goes_on.then(|| self.pop(env)).flatten() {
-            None if self.choose(env, meter) => self.pop(env),
-            None => return Picked::Nothing,
-            runnable => runnable,
-        };
-        let Some(runnable) = runnable else {
-            return Picked::Progress;
-        };
-        if queue.served() == Some(queue.ready.groups.of(runnable.slot().index())) {
-            return Picked::Turn(runnable);
+        if !goes_on && !self.choose(env, meter) {
+            return Picked::Nothing;
         }
-        // It has changed groups while it waited.
-        queue.push_any(runnable);
+        if let Some(runnable) = self.source.and_then(|shard| self.pop_remote(env, shard)) {
+            return in_served_group(env, runnable).map_or(Picked::Progress, Picked::Turn);
+        }
+        if queue.has_sorted() {
+            return Picked::Lane;
+        }
+        self.stretch_ends = 0;
         Picked::Progress
     }
 
-    #[inline(always)]
-    fn pop<'a>(&mut self, env: &WorkerEnv<'a>) -> Option<Runnable<'a>> {
-        let remote = self.source.and_then(|shard| self.pop_remote(env, shard));
-        remote.or_else(|| env.queue.pop())
+    /// Whether each run from the lane must be followed by a look at the inbox.
+    pub(super) fn watches_inbox(&self, meter: &Meter) -> bool {
+        self.sorted_at != Some(meter.now())
     }
 
     #[inline(never)]
@@ -139,10 +135,24 @@ impl Sharer {
         neighbours: &mut Neighbours,
         meter: &mut Meter,
     ) {
+        env.queue.invite_home(0, 0);
         env.queue.fair().synchronize(&env.queue.ready.groups);
         let (now, long_wait) = (meter.now(), 2 * meter.pace.look_interval);
         meter.uncharged(env, || self.calls.audit(env, neighbours, now, long_wait));
     }
+}
+
+/// Queues a processor again if it has changed groups while it waited.
+#[inline(always)]
+pub(super) fn in_served_group<'a>(
+    env: &WorkerEnv<'a>,
+    runnable: Runnable<'a>,
+) -> Option<Runnable<'a>> {
+    if env.queue.served() == Some(env.queue.groups.of(runnable.slot().index())) {
+        return Some(runnable);
+    }
+    env.queue.push_any(runnable);
+    None
 }
 
 /// Queues the processors that a broadcast is for, each in its group's lane.
