@@ -22,9 +22,9 @@ use crate::storage::{Applied, DiskWrite};
 
 const JOB_DONE: Events = Events::USER_0;
 /// Each closed range costs its feeds a checkpoint, so a wide span is closed less often.
-const RANGES_PER_TICK: u32 = 500;
+const RANGES_PER_TICK: u32 = 250;
 const MIN_INTERVAL_TICKS: u32 = 2;
-const MAX_INTERVAL_TICKS: u32 = 30;
+const MAX_INTERVAL_TICKS: u32 = 40;
 
 /// Where a replica stands. It stamps commands under this lock, and notes a term here before it
 /// votes in it.
@@ -130,7 +130,7 @@ impl Closer {
             promises: vec![None; host.identity.nodes as usize],
             host,
             mailbox,
-            ticks_since_asking: 0,
+            ticks_since_asking: MAX_INTERVAL_TICKS,
             has_news: false,
             job_runs: false,
         }
@@ -139,6 +139,8 @@ impl Closer {
     fn tick(&mut self, ticks: u32) {
         let host = &self.host;
         let Some(ranges) = host.feeds.watched_ranges() else {
+            // The next feed need not wait for its first checkpoint.
+            self.ticks_since_asking = MAX_INTERVAL_TICKS;
             return;
         };
         // By now this node may have applied what the leaders were still committing.
