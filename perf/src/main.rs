@@ -33,7 +33,7 @@ enum Command {
     Replay(Box<replay::Args>),
     /// Measure fixed workloads beside tokio and a mutex design
     Compare(compare::Args),
-    /// Draw the output of `compare --json` as an SVG chart of ratios against tokio
+    /// Draw the output of `compare --json` as an SVG chart of ratios against tokio, or renew a page with it
     Chart(chart::Args),
     /// Take one measurement for `compare`, in this process
     #[command(hide = true)]

@@ -1,4 +1,4 @@
-//! `chart`: the output of `compare --json` as an SVG image or a Markdown table.
+//! `chart`: the output of `compare --json` as SVG images and Markdown tables.
 
 mod flood;
 mod markdown;
@@ -26,28 +26,32 @@ pub struct Args {
     /// Write here, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Draw the quiet tenants' waits under a flood, not the ratios
-    #[arg(long)]
-    flood: bool,
-    /// Write a Markdown table of every figure, not an image
-    #[arg(long, conflicts_with = "flood")]
-    markdown: bool,
+    /// Renew this Markdown page's tables, and draw ratios.svg and flood.svg beside it
+    #[arg(long, value_name = "FILE", conflicts_with = "output")]
+    page: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let render = match (args.flood, args.markdown) {
-        (true, _) => flood::draw,
-        (_, true) => markdown::table,
-        _ => ratios::draw,
-    };
-    let text = (read_rows(&args.file).and_then(|rows| render(&rows)))
-        .with_context(|| terminal::input_name(&args.file))?;
-    match &args.output {
-        Some(path) => {
-            fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    let input = || terminal::input_name(&args.file);
+    let rows = read_rows(&args.file).with_context(input)?;
+    let ratios = ratios::draw(&rows).with_context(input)?;
+    match (&args.page, &args.output) {
+        (Some(page), _) => {
+            let flood = flood::draw(&rows).with_context(input)?;
+            let old = fs::read_to_string(page);
+            let old = old.with_context(|| format!("cannot read {}", page.display()))?;
+            let new = markdown::fill(&old, &rows).with_context(|| page.display().to_string())?;
+            write(&page.with_file_name("ratios.svg"), &ratios)?;
+            write(&page.with_file_name("flood.svg"), &flood)?;
+            write(page, &new)
         }
-        None => terminal::print(&text).map(drop),
+        (_, Some(path)) => write(path, &ratios),
+        _ => terminal::print(&ratios).map(drop),
     }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A row for each known figure in the input, in the catalog's order.

@@ -50,6 +50,9 @@ pub struct Args {
     /// Also measure turnwheel in another build of this program, as the engine "other-build"
     #[arg(long, value_name = "PROGRAM")]
     other_build: Option<PathBuf>,
+    /// Also measure glommio, with the program that perf/glommio builds
+    #[arg(long, value_name = "PROGRAM")]
+    glommio: Option<PathBuf>,
     /// Pin no thread of any engine
     #[arg(long)]
     no_pin: bool,
@@ -76,15 +79,25 @@ pub fn run(args: &Args) -> Result<()> {
     let selection = catalog::select(&args.workloads)?;
     let mut columns: Vec<Column> = (Engine::value_variants().iter().copied())
         .filter(|engine| args.engines.is_empty() || args.engines.contains(engine))
+        .filter(|&engine| engine != Engine::Glommio)
         .map(Column::Engine)
         .collect();
-    if let Some(program) = &args.other_build {
-        ensure!(
-            program.is_file(),
-            "--other-build: {} is not a file",
-            program.display()
-        );
-        columns.push(Column::OtherBuild);
+    ensure!(
+        args.glommio.is_some() || !args.engines.contains(&Engine::Glommio),
+        "the engine glommio needs --glommio PROGRAM"
+    );
+    for (flag, program, column) in [
+        ("--glommio", &args.glommio, Column::Engine(Engine::Glommio)),
+        ("--other-build", &args.other_build, Column::OtherBuild),
+    ] {
+        if let Some(program) = program {
+            ensure!(
+                program.is_file(),
+                "{flag}: {} is not a file",
+                program.display()
+            );
+            columns.push(column);
+        }
     }
     let mut table = Table::new(&columns);
     if !args.json && !terminal::print(&format!("{}\n\n{}", conditions(args), table.heading()))? {
@@ -159,15 +172,19 @@ fn measure_rounds(workload: &Workload, columns: &[Column], args: &Args) -> Resul
     let mut samples = Samples {
         columns: order.clone(),
         taken: Vec::new(),
+        rounds: args.rounds,
+        duration: args.seconds,
     };
     let mut progress = Progress::new();
     let mut take = |column: Column, round: u16| -> Result<Sample> {
         let label = format!("{} on {}", workload.name(), column.name());
         progress.show(&format!("{label}, round {round} of {}", args.rounds));
-        let program = match (column, &args.other_build) {
-            (Column::OtherBuild, Some(program)) => program,
-            _ => &this_build,
+        let other_program = match column {
+            Column::OtherBuild => args.other_build.as_ref(),
+            Column::Engine(Engine::Glommio) => args.glommio.as_ref(),
+            Column::Engine(_) => None,
         };
+        let program = other_program.unwrap_or(&this_build);
         let before = hop::measure(&cores);
         let values = measure_in_child(program, workload, column.engine(), args).context(label)?;
         let hop = hop::during(before, hop::measure(&cores));
@@ -243,7 +260,11 @@ pub fn measure(args: &MeasureArgs) -> Result<()> {
         workload.name(),
         args.engine.name()
     );
-    let limit = Duration::from_secs(300) + args.seconds * 4;
+    ensure!(
+        args.engine != Engine::Glommio,
+        "glommio is measured by the program that perf/glommio builds"
+    );
+    let limit = Duration::from_secs(300) + args.seconds * 10;
     thread::spawn(move || {
         thread::sleep(limit);
         terminal::note(&format!("error: still running after {limit:?}"));

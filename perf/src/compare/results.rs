@@ -100,8 +100,12 @@ impl Table {
         }
         let mut peers = families.clone();
         peers.retain(|&peer| peer != TURNWHEEL && families.contains(&TURNWHEEL));
-        // It runs few workloads, and their values say enough.
-        peers.retain(|&peer| peer != Engine::NoGroups.name());
+        // They run few workloads, and their values say enough.
+        peers.retain(|peer| {
+            ![Engine::NoGroups, Engine::Glommio]
+                .map(Engine::name)
+                .contains(peer)
+        });
         Self {
             families,
             peers,
@@ -202,6 +206,8 @@ mod tests {
             samples: vec![value],
             hop_ns: None,
             cpu: String::new(),
+            rounds: 1,
+            seconds: 1.0,
         };
         let records = values.iter().map(record).collect();
         Row { figure, records }

@@ -1,5 +1,7 @@
 //! The samples of one figure, and the records that sum them up.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +24,10 @@ pub struct Record {
     pub hop_ns: Option<f64>,
     #[serde(default)]
     pub cpu: String,
+    #[serde(default)]
+    pub rounds: u16,
+    #[serde(default)]
+    pub seconds: f64,
 }
 
 impl Record {
@@ -65,6 +71,8 @@ pub struct Sample {
 pub struct Samples {
     pub columns: Vec<Column>,
     pub taken: Vec<Sample>,
+    pub rounds: u16,
+    pub duration: Duration,
 }
 
 impl Samples {
@@ -103,6 +111,8 @@ impl Samples {
                 samples,
                 hop_ns: hop.map(f64::round),
                 cpu: cpu.to_owned(),
+                rounds: self.rounds,
+                seconds: self.duration.as_secs_f64(),
             }
         };
         self.columns.iter().map(record).collect()
@@ -129,8 +139,13 @@ mod tests {
                 hop,
             }));
         }
-        let columns = columns.to_vec();
-        Samples { columns, taken }.records(0, &Figure::higher("speed", "x"), "")
+        let samples = Samples {
+            columns: columns.to_vec(),
+            taken,
+            rounds: 5,
+            duration: Duration::ZERO,
+        };
+        samples.records(0, &Figure::higher("speed", "x"), "")
     }
 
     #[test]

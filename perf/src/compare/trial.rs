@@ -24,6 +24,7 @@ pub enum Engine {
     TokioPhases,
     TokioLocalPhases,
     NoGroups,
+    Glommio,
 }
 
 impl Engine {
@@ -39,6 +40,7 @@ impl Engine {
             Self::TokioPhases => "tokio-phases",
             Self::TokioLocalPhases => "tokio-local-phases",
             Self::NoGroups => "no-groups",
+            Self::Glommio => "glommio",
         }
     }
 

@@ -1,9 +1,12 @@
 use serde_json::json;
 
-use crate::program::{Folder, run, words};
+use crate::program::{Ended, Folder, run, words};
 
 fn record(workload: &str, engine: &str, value: f64) -> String {
-    let record = json!({"workload": workload, "engine": engine, "value": value, "unit": ""});
+    let record = json!({
+        "workload": workload, "engine": engine, "value": value, "unit": "",
+        "cpu": "Z80", "rounds": 5, "seconds": 0.3,
+    });
     format!("{record}\n")
 }
 
@@ -11,27 +14,85 @@ fn pair(workload: &str, turnwheel: f64, tokio: f64) -> String {
     record(workload, "turnwheel", turnwheel) + &record(workload, "tokio", tokio)
 }
 
+fn flood() -> String {
+    pair("flood", 120.0, 480_000.0)
+        + &pair("flood-p99", 340.0, 2_500_000.0)
+        + &pair("flood-calm-p99", 30.0, 40.0)
+}
+
+const PAGE: &str = "\
+Before
+<!-- compare: messages -->
+stale
+<!-- end -->
+Between
+<!-- compare: scale -->
+kept
+<!-- end -->
+After
+";
+
+fn folder_with(page: &str) -> Folder {
+    let folder = Folder::new();
+    std::fs::write(folder.path().join("page.md"), page).unwrap();
+    folder
+}
+
+fn renew(folder: &Folder, input: &str) -> Ended {
+    folder.run(&words("chart --page page.md"), input.as_bytes())
+}
+
 #[test]
-fn the_image_and_the_table_name_the_best_design() {
-    let input = pair("big", 6.0, 2.0)
+fn a_page_gets_new_tables_that_name_the_best_design_and_keeps_the_rest() {
+    let input = flood()
+        + &pair("big", 6.0, 2.0)
         + &record("big", "tokio-vec", 24.0)
         + &record("big", "tokio-vec", 12.0)
         + &record("big", "mutex", 50.0);
-    let svg = run("chart", &input).text();
+    let folder = folder_with(PAGE);
+    renew(&folder, &input).text();
+    let table = "\
+| Workload | Unit | turnwheel | Mutex | Best tokio | Its design | Ratio (range) | Floor | Hop, ns (samples) |
+| --- | --- | ---: | ---: | ---: | --- | --- | --- | ---: |
+| `big` | Mmsg/s | 6.00 | 50.0 | 12.0 | `tokio-vec` | 0.50x | 1x: **missed** | ? (0) |
+
+Measured on `Z80` with `--rounds 5 --seconds 0.3`.";
+    assert_eq!(folder.read("page.md"), PAGE.replace("stale", table));
+    let svg = folder.read("ratios.svg");
     assert!(
         svg.contains(">0.50×<") && svg.contains(">tokio-vec<"),
         "{svg}"
     );
-    let table = run("chart --markdown", &input).text();
-    let row = "| `big` | Mmsg/s | 6.00 | 12.0 | `tokio-vec` | 0.50x | 1x: **missed** | 1.5x | `mutex` 50.0 |";
-    assert!(table.lines().nth(2).unwrap().starts_with(row), "{table}");
+
+    renew(&folder, &input).text();
+    assert_eq!(folder.read("page.md"), PAGE.replace("stale", table));
+}
+
+#[test]
+fn a_page_with_a_broken_mark_is_left_as_it_is() {
+    for (page, cause) in [
+        (
+            PAGE.replacen("<!-- end -->", "", 1),
+            "messages -->` lacks its",
+        ),
+        (
+            PAGE.replace("scale", "scales"),
+            "unknown workload \"scales\"",
+        ),
+        ("Only words".to_owned(), "page.md: it has no"),
+    ] {
+        let folder = folder_with(&page);
+        renew(&folder, &(flood() + &pair("big", 6.0, 2.0))).fails_with(cause);
+        assert_eq!(folder.read("page.md"), page);
+    }
 }
 
 #[test]
 fn an_unknown_designs_name_stays_out_of_the_output() {
-    let input = pair("big", 6.0, 2.0) + &record("big", "tokio<script>|", 3.0);
-    for line in ["chart", "chart --markdown"] {
-        let output = run(line, &input).text();
+    let input = flood() + &pair("big", 6.0, 2.0) + &record("big", "tokio<script>|", 3.0);
+    let folder = folder_with(PAGE);
+    renew(&folder, &input).text();
+    for output in ["page.md", "ratios.svg"].map(|name| folder.read(name)) {
         assert!(
             output.contains("2.0") && !output.contains("script"),
             "{output}"
@@ -41,10 +102,9 @@ fn an_unknown_designs_name_stays_out_of_the_output() {
 
 #[test]
 fn the_flood_image_gives_each_wait_in_its_own_unit() {
-    let input = pair("flood", 120.0, 480_000.0)
-        + &pair("flood-p99", 340.0, 2_500_000.0)
-        + &pair("flood-calm-p99", 30.0, 40.0);
-    let svg = run("chart --flood", &input).text();
+    let folder = folder_with(PAGE);
+    renew(&folder, &(flood() + &pair("big", 6.0, 2.0))).text();
+    let svg = folder.read("flood.svg");
     for part in [
         "with groups<",
         ">120 µs<",
@@ -87,7 +147,6 @@ fn bad_input_is_named() {
     run("chart", pair("wave", 1.0, 1.0) + "workload unit").fails_with("line 3");
     run("chart", pair("wave", 1.0, 0.0)).fails_with("not above zero");
     run("chart", "").fails_with("no workload");
-    run("chart --markdown", "").fails_with("no workload");
-    run("chart --flood", pair("wave", 1.0, 1.0)).fails_with("compare flood --json");
+    renew(&folder_with(PAGE), &pair("wave", 1.0, 1.0)).fails_with("compare flood --json");
     run("chart missing.json", "").fails_with("missing.json: cannot open it");
 }

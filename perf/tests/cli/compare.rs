@@ -143,6 +143,12 @@ fn bad_arguments_are_named() {
         ("compare --engines rayon", "turnwheel, tokio, mutex"),
         ("compare --rounds 0", "--rounds"),
         ("compare --seconds 0", "--seconds"),
+        (
+            "compare --glommio missing",
+            "--glommio: missing is not a file",
+        ),
+        ("compare --engines glommio", "needs --glommio"),
+        ("measure flood glommio", "perf/glommio"),
         ("compare --other-build missing", "missing is not a file"),
     ] {
         run(line, "").fails_with(cause);

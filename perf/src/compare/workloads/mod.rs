@@ -42,7 +42,7 @@ const SHARED_POOLS: &[Engine] = &[Turnwheel, Tokio, Mutex];
 const RUNTIMES: &[Engine] = &[Turnwheel, Tokio, TokioLocal];
 pub const CHANNELS: &[Engine] = &[Turnwheel, Tokio, TokioLocal, TokioVec, TokioLocalVec];
 const MAILBOXES: &[Engine] = &[Turnwheel, Tokio, Mutex, TokioLocal, TokioVec, TokioLocalVec];
-const TENANTS: &[Engine] = &[Turnwheel, Tokio, TokioLocal, NoGroups];
+const TENANTS: &[Engine] = &[Turnwheel, Tokio, TokioLocal, NoGroups, Glommio];
 const TICKERS: &[Engine] = &[Turnwheel, Tokio, Mutex, TokioPhases, TokioLocalPhases];
 
 #[rustfmt::skip]
@@ -117,10 +117,10 @@ pub const FAIRNESS: &[Workload] = &[
             Figure::lower("shares", "points").floor(Value(3.0)),
             Figure::lower("shares-one-shard", "points").floor(Value(5.0)),
         ],
-        engines: &[Turnwheel],
+        engines: &[Turnwheel, Glommio],
         measure: |t| on_engine!(shares(t)),
     },
-    workload!(Figure::higher("groups-1000", "x").floor(Value(0.7)), &[Turnwheel], |t| on_engine!(yielding_in_groups(t))),
+    workload!(Figure::higher("groups-1000", "x").floor(Value(0.7)), &[Turnwheel, Glommio], |t| on_engine!(yielding_in_groups(t))),
     workload!(Figure::lower("priority-burst", "µs").floor(Value(2_200.0)), RUNTIMES, |t| on_engine!(priority_burst(t))),
     workload!(Figure::lower("blocked", "µs").floor(Value(10_000.0)), &[Turnwheel, Tokio], |t| on_engine!(blocked(t, 2))),
     workload!(Figure::lower("blocked-31", "µs").floor(Value(10_000.0)), &[Turnwheel, Tokio], |t| on_engine!(blocked(t, 32))),
