@@ -18,8 +18,7 @@ use crate::compare::trial::{Producer, Trial};
 
 /// How often a busy executor picks a queue. The default of 100 ms is a third of a measurement.
 const SLICE: Duration = Duration::from_millis(1);
-/// The same in a responsive pool. There a wake-up from outside also ends the slice.
-const SHORT_SLICE: Duration = Duration::from_micros(100);
+const HEARTBEAT: Duration = Duration::from_micros(10);
 
 const WORK: u8 = 1;
 const END: u8 = 2;
@@ -71,6 +70,13 @@ impl Shard {
             queues: HashMap::new(),
             tasks: Vec::new(),
         };
+        // glommio 0.9 waits for an event although tasks are ready, if a slice ends before its first
+        // task has begun. This timer supplies one, so the executor polls and never sleeps.
+        let _heartbeat = glommio::spawn_local(async {
+            loop {
+                glommio::timer::sleep(HEARTBEAT).await;
+            }
+        });
         while let Ok(order) = orders.recv_async().await {
             order(&mut shard);
         }
@@ -82,7 +88,8 @@ impl Shard {
     fn queue_of(&mut self, tenant: Tenant) -> TaskQueueHandle {
         let (shares, latency) = match (tenant.is_background, self.is_responsive) {
             (true, _) => (1, Latency::NotImportant),
-            (false, true) => (tenant.shares, Latency::Matters(SHORT_SLICE)),
+            // A wake-up from outside for such a queue ends the present slice.
+            (false, true) => (tenant.shares, Latency::Matters(SLICE)),
             (false, false) => (tenant.shares, Latency::NotImportant),
         };
         let shares = Shares::Static(shares as usize);
@@ -104,6 +111,7 @@ impl Shard {
         let task = async move {
             while signal.take().await & END == 0 {
                 while job.run(&mut ()) == After::RunAgain {
+                    // A queue that wakes goes behind the running one, which would keep a whole slice.
                     if is_responsive {
                         executor().yield_task_queue_now().await;
                     } else {
@@ -125,6 +133,7 @@ impl GlommioPool {
             let (sender, orders) = flume::unbounded();
             let thread = LocalExecutorBuilder::new(placement)
                 .preempt_timer(SLICE)
+                .spin_before_park(SLICE)
                 .io_memory(0)
                 .spawn(move || Shard::serve(is_responsive, orders))
                 .map_err(|error| anyhow!("cannot start an executor: {error}"))?;
@@ -209,10 +218,6 @@ impl Pool for GlommioPool {
 
     fn broadcast(&self) {
         self.signals.iter().for_each(|signal| signal.raise(WORK));
-    }
-
-    fn has_budget(_cx: &mut ()) -> bool {
-        !executor().need_preempt()
     }
 }
 
