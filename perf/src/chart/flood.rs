@@ -5,10 +5,9 @@ use anyhow::{Result, ensure};
 use super::svg::{Axis, BLUE, Image, LEFT, ORANGE, RIGHT, short};
 use crate::compare::results::Row;
 
-const ENGINES: [(&str, &str); 5] = [
+const ENGINES: [(&str, &str); 4] = [
     ("turnwheel", "turnwheel, with groups"),
     ("no-groups", "turnwheel, no groups"),
-    ("glommio", "glommio, task queues"),
     ("tokio", "tokio, multi-threaded"),
     ("tokio-local", "tokio, outside wake-ups first"),
 ];
