@@ -37,7 +37,7 @@ mod handle;
 mod id;
 mod join;
 pub mod mailbox;
-mod observe;
+pub(crate) mod observe;
 mod pool;
 mod processor;
 pub(crate) mod queue;

@@ -66,9 +66,10 @@ fn an_explicit_list_that_is_refused_is_a_build_error() {
 fn a_refused_thread_is_a_build_error() {
     each_size(|workers| {
         refuse(&[libc::SYS_clone, libc::SYS_clone3], libc::EAGAIN);
-        assert!(matches!(
-            pool(workers).build(),
-            Err(BuildError::ThreadSpawn(_))
-        ));
+        let error = pool(workers).build().unwrap_err();
+        assert!(matches!(error, BuildError::ThreadSpawn(_)));
+        let source = std::error::Error::source(&error).unwrap();
+        let cause: &std::io::Error = source.downcast_ref().unwrap();
+        assert_eq!(cause.raw_os_error(), Some(libc::EAGAIN));
     });
 }

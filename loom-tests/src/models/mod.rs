@@ -11,3 +11,4 @@ mod ring;
 mod sleep;
 mod stealing;
 mod visit;
+mod watch;

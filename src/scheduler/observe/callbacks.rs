@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use crossbeam_utils::CachePadded;
 use crate::scheduler::clock::{Clock, Nanos};
 use crate::scheduler::config::Config;
 use crate::scheduler::time::Alarm;
-use crate::sync::Mutex;
+use crate::sync::{AtomicUsize, Mutex, Ordering};
 
 const POLLS_PER_THRESHOLD: Nanos = 4;
 const SHORTEST_POLL: Nanos = 100_000;
