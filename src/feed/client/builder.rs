@@ -62,7 +62,8 @@ impl Builder {
     /// Reads on behalf of `reader`, instead of a reader of its own with the [name](Self::name).
     ///
     /// The caller then moves its [frontier](Reader::set_frontier). So a consumer that saves its
-    /// progress now and then keeps the history that it would need after a crash.
+    /// progress now and then keeps the history that it would need after a crash. Clients of one
+    /// reader share its limit on open scans, so one that is left unpolled can hold up the others.
     pub fn reader(mut self, reader: Reader) -> Self {
         self.reader = Some(reader);
         self

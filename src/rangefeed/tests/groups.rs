@@ -65,3 +65,36 @@ fn a_scan_in_its_readers_group_needs_one_processor_while_it_lasts() {
     );
     assert_eq!((feed.error(), rig.hub.catch_up_permits_free()), (None, 16));
 }
+
+#[test]
+fn scans_share_the_blocking_lane_by_their_readers_groups() {
+    let mut rig = Rig::new(Hub::builder().scan_page_bytes(1));
+    let mut feed = start(&rig.hub);
+    let [small, large] = [100, 1000].map(|shares| group(&rig.stepper, shares));
+    // All at the start, so that no page waits for its reader.
+    let version = |key: u8| Version {
+        key: vec![b'a', key].into(),
+        timestamp: at(1),
+        value: None,
+        provisional: false,
+    };
+    let history = History {
+        versions: (0..100).map(version).collect(),
+        ..History::default()
+    };
+    let mut scans = [&small, &small, &large, &large]
+        .map(|group| catch_up_in(&rig, &mut feed, group, history.clone()).unwrap());
+    let mut ended_at = [0; 4];
+    for step in (1..).take_while(|_| rig.stepper.step()) {
+        for (scan, ended_at) in scans.iter_mut().zip(&mut ended_at) {
+            if read(scan) == "R0" {
+                *ended_at = step;
+            }
+        }
+    }
+    let [small_first, _, _, large_last] = ended_at;
+    assert!(
+        0 < large_last && large_last * 3 < small_first * 2,
+        "{ended_at:?}"
+    );
+}
