@@ -18,6 +18,9 @@ use crate::rangefeed::outbox::{Ending, Outbox};
 use crate::rangefeed::range::{Done, Entry, Next, Range, Stage};
 use crate::{Context, Events, Processor};
 
+/// Of a longer queue, the CPU fetches the rest by itself.
+const PREFETCHED_ENTRIES: usize = 16;
+
 /// A processor's state when it answered [`Rangefeed::status`](crate::rangefeed::Rangefeed::status).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -94,6 +97,9 @@ impl RangeProcessor {
             return Next::End(reason);
         }
         self.next_entry = Hint::new(self.taken.as_slices().0.as_ptr());
+        for entry in self.taken.iter().take(PREFETCHED_ENTRIES) {
+            Hint::new(entry).prefetch();
+        }
         let mut run = Run {
             range: &self.range,
             tracker: &mut self.tracker,

@@ -142,7 +142,7 @@ fn read(count: &mut Count, batch: &[Event], reading: Reading) {
     match reading {
         Reading::Lent => batch.iter().for_each(|event| receive(count, event)),
         Reading::Owned => {
-            (batch.iter()).for_each(|event| receive(count, &black_box(event.clone())))
+            (batch.iter()).for_each(|event| receive(count, black_box(&event.clone())))
         }
     }
     // All readers are on one thread.

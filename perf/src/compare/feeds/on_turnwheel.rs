@@ -99,7 +99,7 @@ fn receive_each(subscriptions: Vec<Subscription>) -> Result<()> {
         for (subscription, count) in &mut readers {
             for _ in 0..4 * STRIDE {
                 match subscription.try_recv() {
-                    Ok(Some(event)) => receive(count, &black_box(event)),
+                    Ok(Some(ref copy)) => receive(count, black_box(copy)),
                     Ok(None) => break,
                     // The feed is closed only after every event has been read.
                     Err(Error::Closed) => return Ok(()),
