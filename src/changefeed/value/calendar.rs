@@ -44,6 +44,15 @@ fn parse(text: &str) -> Result<(i64, Option<i64>), ParseDatumError> {
     if time.nanosecond() != 0 {
         return Err(ParseDatumError::new("it is finer than a microsecond"));
     }
+    // The parser would read it as the second before.
+    let leap = format!("{:02}{:02}60", time.hour(), time.minute());
+    let whole_seconds = text.split(['.', ',']).next().unwrap_or(text);
+    if time.second() == 59 && whole_seconds.replace(':', "").contains(&leap) {
+        return Err(ParseDatumError::new("a leap second can't be held"));
+    }
+    if pieces.time_zone_annotation().is_some() && pieces.offset().is_none() {
+        return Err(ParseDatumError::new("a zone's name needs its offset"));
+    }
     let since = pieces.date().to_datetime(time).duration_since(EPOCH);
     let offset = pieces.to_numeric_offset();
     let offset = offset.map(|it| i64::from(it.seconds()) * 1_000_000);
