@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::control::Control;
 use super::progress::Progress;
+use super::row::check_key;
 use super::{
     Change, Datum, Encoder, Error, ProgressStore, Row, RowDecoder, RowMessage, Sink, TableVersion,
     Target,
@@ -96,29 +97,33 @@ impl Output {
         };
         let (decoder, [key, after, before]) = (&*self.decoder, &mut self.decoded);
         (decoder.decode_key_into(table, stored.key, key)).map_err(undecodable)?;
-        let change = Change::new(table, key, stored.updated)?;
+        check_key(table, key)?;
         let range = target.key_range.as_ref();
         if !target.owns(key) || range.is_some_and(|it| !it.contains(table, key)) {
             return Ok(());
         }
-        let mut rows = [None, None];
-        let sides = [
-            (stored.value.map(|it| (table, it)), after),
-            (stored.previous, before),
-        ];
-        for (row, (stored_row, values)) in rows.iter_mut().zip(sides) {
-            if let Some((version, bytes)) = stored_row {
-                (decoder.decode_row_into(version, stored.key, bytes, values))
-                    .map_err(undecodable)?;
-                *row = Some(Row::new(version, values)?).filter(|row| target.matches(*row));
-            }
+        let mut change = Change {
+            table,
+            key,
+            updated: stored.updated,
+            after: None,
+            before: None,
+            scanned: stored.scanned,
+        };
+        if let Some(bytes) = stored.value {
+            (decoder.decode_row_into(table, stored.key, bytes, after)).map_err(undecodable)?;
+            change.after = Some(Row::new(table, after)?).filter(|row| target.matches(*row));
         }
-        let [after, before] = rows;
-        if target.predicate.is_some() && after.is_none() && before.is_none() {
+        if let Some((old, bytes)) = stored.previous {
+            (decoder.decode_row_into(old, stored.key, bytes, before)).map_err(undecodable)?;
+            change.before = Some(Row::new(old, before)?).filter(|row| target.matches(*row));
+        }
+        if target.predicate.is_some() && change.after.is_none() && change.before.is_none() {
             return Ok(());
         }
-        let before = before.filter(|_| self.encoder.fields.has_before());
-        let change = change.after(after).before(before).scanned(stored.scanned);
+        if !self.encoder.fields.has_before() {
+            change.before = None;
+        }
         self.encoder.write_row(&change)?;
         self.batch.push(self.encoder.written(&change));
         (self.unflushed, self.unsaved) = (true, true);

@@ -18,7 +18,7 @@ impl<'a> Row<'a> {
     /// # Errors
     ///
     /// [`Error::InvalidRow`] if the values don't fit the columns. It names the column and the key.
-    #[inline]
+    #[inline(always)]
     pub fn new(table: &'a TableVersion, values: &'a [Datum]) -> Result<Self, Error> {
         check(table.columns().iter(), values).map_err(|reason| {
             let key = table.key_positions().iter();
@@ -66,7 +66,7 @@ pub(super) fn check_key(table: &TableVersion, key: &[Datum]) -> Result<(), Error
 }
 
 /// Null passes in any column: rows written before a `NOT NULL` constraint may hold one.
-#[inline]
+#[inline(always)]
 fn check<'a>(
     columns: impl ExactSizeIterator<Item = &'a Column>,
     values: &[Datum],
@@ -75,9 +75,10 @@ fn check<'a>(
         let (found, expected) = (values.len(), columns.len());
         return Err(format!("{found} values for {expected} columns"));
     }
-    columns
-        .zip(values)
-        .try_for_each(|(it, value)| it.admit(value))
+    for (column, value) in columns.zip(values) {
+        column.admit(value)?;
+    }
+    Ok(())
 }
 
 #[cold]

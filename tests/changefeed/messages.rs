@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use turnwheel::changefeed::{
-    Change, ColumnType, Datum, Encoder, Envelope, Error, FileSink, InitialScan, Options, Row, Sink,
-    TableVersion,
+    Change, Column, ColumnId, ColumnType, Datum, Encoder, Envelope, Error, FileSink, InitialScan,
+    Options, Row, Sink, TableId, TableVersion,
 };
-use turnwheel::kv::Timestamp;
+use turnwheel::kv::{Span, Timestamp};
 use turnwheel::memstore::TableBatch;
 
 use crate::world::World;
@@ -105,6 +105,26 @@ fn awkward_values_stay_valid_json() {
         let values = [datum];
         let message = encoder.encode_row(insert(&version, &values)).unwrap();
         assert_eq!(str::from_utf8(message.key), Ok(expected));
+    }
+}
+
+#[test]
+fn a_character_is_escaped_wherever_it_stands_in_a_string() {
+    let (id, index) = (ColumnId(1), Span::prefix("t").unwrap());
+    let version = TableVersion::builder(TableId(1), "t", AT, index).column(Column::new(
+        id,
+        "s",
+        ColumnType::String,
+    ));
+    let version = version.key([id]).build().unwrap();
+    let mut encoder = Encoder::new(&Options::new()).unwrap();
+    for (before, after) in (0..36).flat_map(|before| (0..36).map(move |after| (before, after))) {
+        for special in ['"', '\\', '\0', '\x1f', 'é'] {
+            let text = format!("{}{special}{}", "x".repeat(before), "x".repeat(after));
+            let key = [text.as_str().into()];
+            let message = encoder.encode_row(Change::new(&version, &key, AT).unwrap());
+            assert_eq!(message.unwrap().key, serde_json::to_vec(&[text]).unwrap());
+        }
     }
 }
 

@@ -9,12 +9,12 @@ use crate::kv::Timestamp;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Change<'a> {
-    pub(super) table: &'a TableVersion,
-    pub(super) key: &'a [Datum],
-    pub(super) updated: Timestamp,
-    pub(super) after: Option<Row<'a>>,
-    pub(super) before: Option<Row<'a>>,
-    scanned: bool,
+    pub(in crate::changefeed) table: &'a TableVersion,
+    pub(in crate::changefeed) key: &'a [Datum],
+    pub(in crate::changefeed) updated: Timestamp,
+    pub(in crate::changefeed) after: Option<Row<'a>>,
+    pub(in crate::changefeed) before: Option<Row<'a>>,
+    pub(in crate::changefeed) scanned: bool,
 }
 
 impl<'a> Change<'a> {
@@ -23,7 +23,6 @@ impl<'a> Change<'a> {
     /// # Errors
     ///
     /// [`Error::InvalidRow`] if the key does not fit the table's key columns.
-    #[inline]
     pub fn new(
         table: &'a TableVersion,
         key: &'a [Datum],

@@ -40,6 +40,17 @@ pub(super) fn write_resolved(envelope: Envelope, resolved: Timestamp, to: &mut V
     }
 }
 
+/// Blocks of a fixed size, each without an early exit, let the compiler check many bytes at once.
+#[inline]
+fn needs_escapes(text: &[u8]) -> bool {
+    let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    let has_special = |block: &[u8; 16]| block.iter().fold(false, |any, it| any | is_special(it));
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().any(has_special) || has_special(last),
+        None => text.iter().any(is_special),
+    }
+}
+
 struct Writer<'a> {
     to: &'a mut Vec<u8>,
     fields: Fields,
@@ -59,9 +70,7 @@ impl Writer<'_> {
 
     #[inline]
     fn string(&mut self, text: &str) {
-        // Without an early exit the compiler checks many bytes at once.
-        let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-        if text.bytes().fold(false, |any, byte| any | is_special(byte)) {
+        if needs_escapes(text.as_bytes()) {
             return self.plain(text);
         }
         self.to.push(b'"');
@@ -179,13 +188,24 @@ impl Writer<'_> {
     }
 
     /// A value and a comma.
+    #[inline(always)]
     fn entry(&mut self, column_type: ColumnType, value: &Datum) {
         match value {
             Datum::Null => self.raw("null"),
-            Datum::Bool(value) => self.plain(value),
+            Datum::Bool(true) => self.raw("true"),
+            Datum::Bool(false) => self.raw("false"),
             Datum::Int(value) => self.plain(value),
             Datum::Float(value) if value.is_finite() => self.plain(value),
             Datum::String(text) => self.string(text),
+            _ => self.rarer(column_type, value),
+        }
+        self.to.push(b',');
+    }
+
+    /// Apart from [`Self::entry`], which is then small enough to inline.
+    #[inline(never)]
+    fn rarer(&mut self, column_type: ColumnType, value: &Datum) {
+        match value {
             Datum::Decimal(number) => self.raw(&number.text_at(column_type.scale())),
             Datum::Json(text) => self.compacted(text),
             Datum::Bytes(bytes) if self.fields.cockroach => {
@@ -198,15 +218,9 @@ impl Writer<'_> {
                 items.iter().for_each(|it| self.entry(column_type, it));
                 self.close(b']');
             }
-            // JSON has no number for a float that is not finite, and null would mean something else.
-            Datum::Float(_)
-            | Datum::Bytes(_)
-            | Datum::Timestamp(_)
-            | Datum::TimestampTz(_)
-            | Datum::Date(_)
-            | Datum::Uuid(_) => append(self.to, format_args!("\"{value}\"")),
+            // Also a float that is not finite: JSON has no such number, and null means something else.
+            _ => append(self.to, format_args!("\"{value}\"")),
         }
-        self.to.push(b',');
     }
 
     /// Valid JSON without its spacing, which may hold line ends. Parsing it would round its numbers.

@@ -102,7 +102,7 @@ impl ColumnType {
     }
 
     /// Null fits every type. A refusal reads on from "has type T, ".
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(self, value: &Datum) -> Result<(), String> {
         match (self, value) {
             (_, Datum::Null)
@@ -116,6 +116,7 @@ impl ColumnType {
         }
     }
 
+    #[inline(never)]
     fn admit_limited(self, value: &Datum) -> Result<(), String> {
         let in_calendar = match (self, value) {
             (Self::Timestamp, Datum::Timestamp(micros))
