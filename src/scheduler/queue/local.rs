@@ -9,15 +9,13 @@ use std::iter::{from_fn, once};
 
 use super::batch::{BATCH, Batch};
 use super::inbox::Watch;
-use super::lane::Lane;
-use super::ring::{Back, RingKey};
+use super::ring::{Back, BackFocus, RingKey};
 use super::shard::Shard;
 use super::sleep::WakeDebt;
 use super::{ReadyQueue, current};
 use crate::prefetch::prefetch;
 use crate::scheduler::broadcast::{Entry, Round, Swept, VisitorKey, Visits};
 use crate::scheduler::group::{FairQueue, GroupNumber, Groups};
-use crate::scheduler::raw::Focus;
 use crate::scheduler::table::{END, Note, Runnable, Running, Ticket};
 use crate::scheduler::{Error, Events, ProcessorId};
 use crate::sync::{Ordering, fence, sized};
@@ -95,7 +93,7 @@ pub(crate) struct LocalQueue<'a> {
     pub(crate) groups: &'a Groups,
     owner: &'a ShardOwner,
     /// That of the group last served.
-    lane: Focus<'a, Shard, Lane>,
+    lane: BackFocus<'a, Shard>,
     inbox: Watch<'a>,
     has_peers: bool,
     debt: Cell<Debt>,
@@ -119,7 +117,7 @@ impl Drop for LocalQueue<'_> {
 }
 
 impl<'a> LocalQueue<'a> {
-    /// `owner` came from `ready`: with any other, the first use of a lane panics.
+    /// `owner` came from `ready`: with any other, this panics.
     pub(crate) fn new(ready: &'a ReadyQueue, owner: &'a ShardOwner) -> Self {
         let (shard, state) = (&ready.shards[owner.index], owner.state.get());
         let served = state.served.unwrap_or(GroupNumber::DEFAULT);
@@ -129,7 +127,9 @@ impl<'a> LocalQueue<'a> {
             shard,
             groups: &ready.groups,
             owner,
-            lane: Focus::new(shard, |shard| shard.own_lane(&owner.key, served)),
+            lane: BackFocus::new(shard, &owner.key, |shard| {
+                &shard.own_lane(&owner.key, served).ring
+            }),
             inbox: Watch::new(&shard.inbox),
             has_peers: ready.shards.len() > 1,
             debt: state.debt.into(),
@@ -211,16 +211,7 @@ impl<'a> LocalQueue<'a> {
     #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Runnable<'a>> {
         let table = &self.ready.table;
-        let (ticket, behind) = self.served_lane().pop()?;
-        let debt = self.debt.get();
-        if debt.contains(Debt::SERVED_LANE) {
-            let wake = if behind.is_empty() {
-                Debt::empty()
-            } else {
-                Debt::WAKE
-            };
-            self.debt.set((debt - Debt::SERVED_LANE) | wake);
-        }
+        let (ticket, behind) = self.lane.get().pop()?;
         let ahead = |places| Some(table.known(behind.peek(places)?));
         if PREFETCHES && let Some(slot) = ahead(PROCESSOR_LOOKAHEAD) {
             slot.prefetch_processor(&table.vtables);
@@ -234,7 +225,16 @@ impl<'a> LocalQueue<'a> {
                 prefetch(&*slot);
             }
         }
-        Some(table.redeem(ticket))
+        let (runnable, debt) = (table.redeem(ticket), self.debt.get());
+        if debt.contains(Debt::SERVED_LANE) {
+            let wake = if behind.is_empty() {
+                Debt::empty()
+            } else {
+                Debt::WAKE
+            };
+            self.debt.set((debt - Debt::SERVED_LANE) | wake);
+        }
+        Some(runnable)
     }
 
     pub(crate) fn pop_priority(&self) -> Option<Runnable<'a>> {
@@ -296,28 +296,27 @@ impl<'a> LocalQueue<'a> {
     /// As `push`, but a guest goes home if `invite_home` has allowed that.
     #[inline(always)]
     pub(crate) fn requeue(&self, runnable: Runnable<'_>) {
-        let (shards, guests) = self.homeward.get();
-        if guests > 0
-            && let home = self.ready.table.home(runnable.slot().index())
-            && home != self.index
-            && shards.rotate_right(home as u32) & 1 != 0
-        {
-            return self.send_home(runnable);
+        match self.homeward.get() {
+            (_, 0) => self.push(runnable),
+            _ => self.push_or_send_home(runnable),
         }
-        self.push(runnable);
     }
 
     #[inline(never)]
-    fn send_home(&self, runnable: Runnable<'_>) {
-        let (shards, guests) = self.homeward.get();
-        self.homeward.set((shards, guests - 1));
-        let priority = runnable.slot().snapshot().is_priority();
-        self.ready.claimed(runnable, priority).enqueue_at_home();
+    fn push_or_send_home(&self, runnable: Runnable<'_>) {
+        let ((shards, left), slot) = (self.homeward.get(), runnable.slot());
+        self.homeward.set((shards, left - 1));
+        let home = self.ready.table.home(slot.index());
+        if home == self.index || shards.rotate_right(home as u32) & 1 == 0 {
+            return self.push(runnable);
+        }
+        (self.ready.claimed(runnable, slot.snapshot().is_priority())).enqueue_at_home();
     }
 
-    /// Lets this many guests go home, to the shards whose number modulo 64 has its bit set.
-    pub(crate) fn invite_home(&self, shards: u64, guests: u64) {
-        (self.homeward).set((shards, if shards == 0 { 0 } else { guests }));
+    /// Lets the guests among the next `requeues` go home, to the shards whose number modulo 64 has
+    /// its bit set.
+    pub(crate) fn invite_home(&self, shards: u64, requeues: u64) {
+        (self.homeward).set((shards, if shards == 0 { 0 } else { requeues }));
     }
 
     /// As `push`, from inside a run, which may go on to block.
@@ -344,7 +343,7 @@ impl<'a> LocalQueue<'a> {
     fn open_lane(&self, group: GroupNumber) -> Back<'a> {
         if self.served.get() == Some(group) {
             self.owe(Debt::SERVED_LANE);
-            self.served_lane()
+            self.lane.get()
         } else {
             self.open_other_lane(group)
         }
@@ -356,11 +355,6 @@ impl<'a> LocalQueue<'a> {
         self.owe(Debt::WAKE | Debt::FENCE);
         let key = &self.owner.key;
         self.shard.own_lane(key, group).ring.back(key)
-    }
-
-    #[inline(always)]
-    fn served_lane(&self) -> Back<'a> {
-        self.lane.get().ring.back(&self.owner.key)
     }
 
     #[inline(always)]
@@ -390,7 +384,7 @@ impl<'a> LocalQueue<'a> {
     /// Whether the served lane has entries.
     #[inline(always)]
     pub(crate) fn has_sorted(&self) -> bool {
-        self.lane.get().ring.len() > 0
+        !self.lane.get().is_empty()
     }
 
     #[inline(always)]
@@ -519,7 +513,7 @@ impl<'a> LocalQueue<'a> {
         let group = self.fair().take_first(self.groups, is_background)?;
         self.served.set(Some(group));
         self.has_newcomer.set(false);
-        (self.lane).move_to(|shard| Some(shard.own_lane(&self.owner.key, group)));
+        (self.lane).move_to(|shard| &shard.own_lane(&self.owner.key, group).ring);
         Some(group)
     }
 

@@ -10,9 +10,10 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 
 use super::batch::Batch;
-use crate::scheduler::raw::Chain;
+use crate::scheduler::raw::{Chain, Focus};
 use crate::scheduler::table::{Known, Ticket};
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
@@ -36,14 +37,53 @@ impl Buffer {
     }
 
     #[inline(always)]
-    fn cell(&self, position: u64) -> &AtomicU32 {
-        // SAFETY: the length is a power of two, so the masked position is below it.
-        unsafe { self.0.get_unchecked(position as usize & (self.0.len() - 1)) }
+    fn cells(&self) -> Cells<'_> {
+        Cells {
+            first: NonNull::from(&*self.0).cast(),
+            mask: self.0.len() as u64 - 1,
+            buffer: PhantomData,
+        }
+    }
+}
+
+/// A view of a buffer, whose length is one more than the mask.
+#[derive(Clone, Copy)]
+struct Cells<'a> {
+    first: NonNull<AtomicU32>,
+    mask: u64,
+    buffer: PhantomData<&'a Buffer>,
+}
+
+impl<'a> Cells<'a> {
+    #[inline(always)]
+    fn at(self, position: u64) -> &'a AtomicU32 {
+        // SAFETY: the masked position is below the length.
+        unsafe { self.first.add((position & self.mask) as usize).as_ref() }
     }
 
     #[inline(always)]
-    fn read(&self, position: u64) -> u32 {
-        self.cell(position).load(Ordering::Relaxed)
+    fn read(self, position: u64) -> u32 {
+        self.at(position).load(Ordering::Relaxed)
+    }
+}
+
+/// The newest buffer, for the holder of the key alone, who so has one pointer less to follow.
+struct OwnersView(Cell<Cells<'static>>);
+
+// SAFETY: only a `Back` touches it, on the key's thread, and it points into the ring that holds it.
+unsafe impl Sync for OwnersView {}
+// SAFETY: as above; the buffers do not move with the ring.
+unsafe impl Send for OwnersView {}
+impl std::panic::RefUnwindSafe for OwnersView {}
+
+impl OwnersView {
+    fn of(buffer: &Buffer) -> Cells<'static> {
+        let Cells { first, mask, .. } = buffer.cells();
+        Cells {
+            first,
+            mask,
+            buffer: PhantomData,
+        }
     }
 }
 
@@ -52,16 +92,19 @@ impl Buffer {
 pub(crate) struct Ring {
     head: AtomicU64,
     tail: AtomicU64,
+    newest: OwnersView,
     buffers: Chain<Buffer, 1>,
     key: u64,
 }
 
 impl Ring {
     pub(crate) fn new(key: &RingKey, cells: usize) -> Self {
+        let buffers = Chain::new(Buffer::new(cells));
         Self {
             head: AtomicU64::new(0),
             tail: AtomicU64::new(0),
-            buffers: Chain::new(Buffer::new(cells)),
+            newest: OwnersView(OwnersView::of(buffers.at(0).item()).into()),
+            buffers,
             key: key.0,
         }
     }
@@ -89,8 +132,12 @@ impl Ring {
     /// The owner's end.
     #[inline(always)]
     pub(crate) fn back<'a>(&'a self, key: &'a RingKey) -> Back<'a> {
+        Back(self.checked(key), PhantomData)
+    }
+
+    fn checked(&self, key: &RingKey) -> &Self {
         assert_eq!(key.0, self.key);
-        Back(self, PhantomData)
+        self
     }
 
     #[inline(always)]
@@ -103,17 +150,17 @@ impl Ring {
     }
 
     pub(crate) fn pop(&self) -> Option<Ticket> {
-        Some(self.pop_and_look()?.0)
+        Some(self.pop_and_look(|| self.buffers.at(0).item().cells())?.0)
     }
 
     #[inline(always)]
-    fn pop_and_look(&self) -> Option<(Ticket, Behind<'_>)> {
+    fn pop_and_look<'a>(&self, buffer: impl Fn() -> Cells<'a>) -> Option<(Ticket, Behind<'a>)> {
         loop {
             let (position, len) = self.extent();
             if len == 0 {
                 return None;
             }
-            let buffer = self.buffers.at(0).item();
+            let buffer = buffer();
             let index = buffer.read(position);
             if self.advance(position, 1) {
                 let behind = Behind {
@@ -131,7 +178,10 @@ impl Ring {
     pub(crate) fn pop_into(&self, batch: &mut Batch, limit: usize) {
         let take = |cells: &mut [u32]| loop {
             let (head, len) = self.extent();
-            let (count, buffer) = (len.min(cells.len() as u64), self.buffers.at(0).item());
+            let (count, buffer) = (
+                len.min(cells.len() as u64),
+                self.buffers.at(0).item().cells(),
+            );
             for (cell, position) in cells.iter_mut().zip(head..head + count) {
                 *cell = buffer.read(position);
             }
@@ -149,10 +199,15 @@ impl Ring {
 pub(crate) struct Back<'a>(&'a Ring, PhantomData<&'a RingKey>);
 
 impl<'a> Back<'a> {
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.0.len() == 0
+    }
+
     /// The oldest entry, and a view of those behind it.
     #[inline(always)]
     pub(crate) fn pop(self) -> Option<(Ticket, Behind<'a>)> {
-        self.0.pop_and_look()
+        self.0.pop_and_look(|| self.0.newest.0.get())
     }
 
     /// Appends with plain stores.
@@ -160,13 +215,13 @@ impl<'a> Back<'a> {
     pub(crate) fn extend(self, tickets: impl ExactSizeIterator<Item = Ticket>) {
         let (head, len) = self.0.extent();
         let (first, count) = (head + len, tickets.len());
-        let mut buffer = self.0.buffers.at(0).item();
-        if len as usize + count > buffer.0.len() {
+        let mut buffer = self.0.newest.0.get();
+        if len + count as u64 > buffer.mask + 1 {
             buffer = self.grow(head..first, count);
         }
         let mut tail = first;
         for ticket in tickets.take(count) {
-            (buffer.cell(tail)).store(ticket.into_raw(), Ordering::Relaxed);
+            (buffer.at(tail)).store(ticket.into_raw(), Ordering::Relaxed);
             tail += 1;
         }
         self.0.tail.store(tail, Ordering::Release);
@@ -179,20 +234,44 @@ impl<'a> Back<'a> {
     }
 
     #[cold]
-    fn grow(self, held: std::ops::Range<u64>, more: usize) -> &'a Buffer {
+    fn grow(self, held: std::ops::Range<u64>, more: usize) -> Cells<'static> {
         let place = self.0.buffers.at(0);
         let larger = Buffer::new((held.end - held.start) as usize + more);
         for position in held {
-            (larger.cell(position)).store(place.item().read(position), Ordering::Relaxed);
+            (larger.cells().at(position))
+                .store(place.item().cells().read(position), Ordering::Relaxed);
         }
         place.append(larger);
-        place.advance().item()
+        self.0.newest.0.set(OwnersView::of(place.advance().item()));
+        self.0.newest.0.get()
+    }
+}
+
+/// The owner's end of one of the rings in `W`, found and checked once.
+pub(crate) struct BackFocus<'a, W> {
+    ring: Focus<'a, W, Ring>,
+    key: &'a RingKey,
+}
+
+impl<'a, W> BackFocus<'a, W> {
+    pub(crate) fn new(whole: &'a W, key: &'a RingKey, find: impl FnOnce(&W) -> &Ring) -> Self {
+        let ring = Focus::new(whole, |whole| find(whole).checked(key));
+        Self { ring, key }
+    }
+
+    pub(crate) fn move_to(&self, find: impl FnOnce(&W) -> &Ring) {
+        (self.ring).move_to(|whole| Some(find(whole).checked(self.key)));
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Back<'a> {
+        Back(self.ring.get(), PhantomData)
     }
 }
 
 /// The entries behind one that was popped. Good only as hints: a thief may have them by now.
 pub(crate) struct Behind<'a> {
-    buffer: &'a Buffer,
+    buffer: Cells<'a>,
     position: u64,
     len: u64,
 }

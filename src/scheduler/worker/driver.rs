@@ -172,6 +172,7 @@ impl Driver {
         } else if self.picker.helper.look(env, &mut self.neighbours) {
             self.meter.shorten_stride();
         }
+        self.meter.set_wary(self.neighbours.is_any_stuck());
     }
 
     /// Returns once there may be work. False if the scheduler has shut down.

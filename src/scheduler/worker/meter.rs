@@ -37,6 +37,7 @@ pub(super) struct Meter {
     spent: Spent,
     steps_left: u32,
     stride: u32,
+    longest_stride: u32,
     read: Mark,
     charged: Mark,
     looked: Mark,
@@ -50,6 +51,7 @@ impl Meter {
             spent: Spent::Foreground,
             steps_left: 1,
             stride: 1,
+            longest_stride: pace.max_stride,
             read: Mark::default(),
             charged: Mark::default(),
             looked: Mark::default(),
@@ -95,7 +97,7 @@ impl Meter {
         self.stride = match self.now().saturating_sub(before) {
             SLOW.. => 1,
             _ if env.queue.ready.sleep.awake() <= 1 => (self.stride * 2).min(self.pace.lone_stride),
-            _ => (self.stride * 2).min(self.pace.max_stride),
+            _ => (self.stride * 2).min(self.longest_stride),
         };
         self.steps_left = self.stride;
         self.is_look_due()
@@ -110,6 +112,13 @@ impl Meter {
     pub(super) fn begin_look(&mut self, env: &WorkerEnv<'_>) -> Usage {
         self.charge_served(env);
         self.looked.move_to(self.read)
+    }
+
+    pub(super) fn set_wary(&mut self, is_wary: bool) {
+        self.longest_stride = match is_wary {
+            true => self.pace.wary_stride,
+            false => self.pace.max_stride,
+        };
     }
 
     /// For when nothing is known of how long the runs to come will be.

@@ -19,6 +19,8 @@ pub(super) struct Neighbours {
     pub(super) next: usize,
     /// For each worker, its count of runs and this one's at the last look. They wrap.
     counts: Box<[[u32; 2]]>,
+    /// The last worker that was found in one run from one look to the next, while it still is.
+    stuck: Option<usize>,
 }
 
 impl Neighbours {
@@ -26,8 +28,13 @@ impl Neighbours {
         Self {
             own,
             next: own,
+            stuck: None,
             counts: vec![[0; 2]; workers].into(),
         }
+    }
+
+    pub(super) fn is_any_stuck(&self) -> bool {
+        self.stuck.is_some()
     }
 
     pub(super) fn per_look(&self) -> usize {
@@ -41,6 +48,15 @@ impl Neighbours {
             let now = [shard, own].map(|worker| env.shared.statuses[worker].runs.get() as u32);
             let before = std::mem::replace(&mut self.counts[shard], now);
             let [runs, own_runs] = [0, 1].map(|side| now[side].wrapping_sub(before[side]).into());
+            if runs == 0
+                && env.shared.statuses[shard]
+                    .running(&env.queue.ready.table)
+                    .is_some()
+            {
+                self.stuck = Some(shard);
+            } else if self.stuck == Some(shard) {
+                self.stuck = None;
+            }
             each(Sighting {
                 shard,
                 runs,

@@ -9,6 +9,8 @@ pub(super) struct Pace {
     /// The most runs between two readings of the stopwatch: how late a worker can be to notice
     /// that its quick runs have turned slow.
     pub(super) max_stride: u32,
+    /// The same beside a worker that was stuck at the last look.
+    pub(super) wary_stride: u32,
     /// The same while no other worker is awake, and so none can need help.
     pub(super) lone_stride: u32,
     /// How often it looks at the other shards.
@@ -27,6 +29,7 @@ impl Pace {
     /// A run counts as a microsecond, and tests take thousands of steps, not millions.
     pub(super) const STEPPED: Self = Self {
         max_stride: 1,
+        wary_stride: 1,
         lone_stride: 1,
         look_interval: 64 * MICROSECOND,
         quantum: 0,
@@ -37,7 +40,8 @@ impl Pace {
 
     pub(super) fn real(workers: usize) -> Self {
         Self {
-            max_stride: 12,
+            max_stride: 20,
+            wary_stride: 8,
             lone_stride: 32,
             look_interval: 500 * MICROSECOND,
             // Each quantum writes to its group's account, which all workers share.
