@@ -41,6 +41,7 @@
 //! | `rangefeed` | Modules `kv` and `rangefeed`: change streams with resolved timestamps |
 //! | `feed` | Module `feed`: a span frontier, and a client over many ranges |
 //! | `changefeed`, `avro` | Module `changefeed`: table rows as JSON or Avro, with saved progress |
+//! | `kafka`, `webhook`, `rolling-files`, `schema-registry` | Sinks for changefeeds, and a client for a schema registry |
 //! | `watcher` | Module `watcher`: merged, de-duplicated updates from several feeds |
 //! | `conformance` | Module `conformance`: a test suite for hosts |
 //! | `memstore` | Module `memstore`: an in-memory host for all of these |
