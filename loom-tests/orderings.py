@@ -1,5 +1,6 @@
 """Finds the library's orderings and fences, and the ways to weaken each by one step."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -68,6 +69,13 @@ def in_source(file: str, source: str) -> Iterator[Weakening]:
             names[name] += 1
             number = f" ({names[name]})" if names[name] > 1 else ""
             yield Weakening(name + number, f"{file}:{line}:{column}", argument, order)
+
+
+def fingerprint(root: Path) -> str:
+    """Changes with the scheduler's code, but not with its comments or layout."""
+    paths = [root / "src/sync.rs", *sorted((root / "src/scheduler").rglob("*.rs"))]
+    code = "".join(NOT_CODE.sub("", path.read_text()) for path in paths)
+    return hashlib.sha256("".join(code.split()).encode()).hexdigest()[:16]
 
 
 def in_library(root: Path) -> Iterator[Weakening]:

@@ -3,7 +3,8 @@
 model fails, or that unseen.toml says why none can. It builds once: the shim weakens at run time.
 
 It tries the model that failed last time (caught.json, which it rewrites), and then those that
-reach the call, cheapest first.
+reach the call, cheapest first. --quick tries the first alone. If that model now passes and the
+scheduler has changed since the record was made, the record is out of date, which counts as a skip.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 sys.dont_write_bytecode = True
-from orderings import Weakening, in_library  # noqa: E402
+from orderings import Weakening, fingerprint, in_library  # noqa: E402
 
 HERE = Path(__file__).resolve().parent
 CAUGHT, UNSEEN = HERE / "caught.json", HERE / "unseen.toml"
@@ -94,11 +95,14 @@ def read_json(path: Path) -> dict:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def read_unseen(names: set[str]) -> dict[str, str]:
+def write_record(caught: dict[str, str], scheduler: str) -> None:
+    """`scheduler` is the fingerprint at the last run over all weakenings."""
+    CAUGHT.write_text(json.dumps({"caught": caught, "scheduler": scheduler}, indent=0, sort_keys=True) + "\n")
+
+
+def read_unseen() -> dict[str, str]:
     unseen = tomllib.loads(UNSEEN.read_text())
     for name, reason in unseen.items():
-        if name not in names:
-            sys.exit(f"{UNSEEN.name} lists a weakening that no longer exists: {name}")
         if not isinstance(reason, str) or not reason.strip():
             sys.exit(f"{UNSEEN.name} gives no reason for: {name}")
     return unseen
@@ -108,6 +112,8 @@ def judge(weakening: Weakening, models: Models, last: str | None, options: argpa
     """Returns the verdict, and the model that failed or else a remark."""
     if last in models.names and models.reaches(last, weakening) and models.catches(last, weakening):
         return "caught", last
+    if options.quick:
+        return "MISSED", f"{last} no longer fails"
     chosen = [model for model in models.names if options.models in model and models.cost(model) <= options.cheap]
     reaching = 0
     for model in sorted(chosen, key=models.cost):
@@ -135,8 +141,8 @@ def main() -> None:
     options = parse_options()
     weakenings = list(in_library(HERE.parent))
     names = {weakening.name for weakening in weakenings}
-    unseen = read_unseen(names)
-    caught = {name: model for name, model in read_json(CAUGHT).items() if name in names}
+    unseen, record, code = read_unseen(), read_json(CAUGHT), fingerprint(HERE.parent)
+    caught = {name: model for name, model in record["caught"].items() if name in names}
     chosen = [each for each in weakenings if any(word in each.name for word in options.words or [""])]
     if options.new:
         chosen = [each for each in chosen if each.name not in caught | unseen]
@@ -150,6 +156,9 @@ def main() -> None:
     # A model that fails often aborts.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     models, verdicts = Models(), Counter[str]()
+    for name in sorted(unseen.keys() - names):
+        verdicts["SKIPPED" if options.quick else "GONE"] += 1
+        print(f"{UNSEEN.name} lists a weakening that no longer exists: {name}")
     for weakening in chosen:
         name = weakening.name
         if name in unseen and not options.unseen:
@@ -162,13 +171,17 @@ def main() -> None:
                 verdict = "WRONGLY LISTED" if verdict == "caught" else "unseen"
             elif verdict == "caught":
                 caught[name] = remark
+            elif options.quick and record["scheduler"] != code:
+                verdict, remark = "SKIPPED", f"out of date: {remark}"
             if not options.quick:
-                CAUGHT.write_text(json.dumps(caught, indent=0, sort_keys=True) + "\n")
+                write_record(caught, record["scheduler"])
         verdicts[verdict] += 1
         print(f"{verdict:9} {name}  [{remark}]", flush=True)
     print(f"{len(chosen)} weakenings:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
     if verdicts.keys() - {"caught", "unseen", "SKIPPED"}:
         sys.exit(1)
+    if chosen == weakenings and not options.quick:
+        write_record(caught, code)
     sys.exit(SKIPPED if verdicts["SKIPPED"] else 0)
 
 

@@ -10,7 +10,7 @@ use {crate::shim::atomic, loom::sync as primitives};
 use {std::sync as primitives, std::sync::atomic};
 
 pub(crate) use atomic::{
-    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+    AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
 pub(crate) use primitives::MutexGuard;
 pub(crate) use std::sync::Arc;
@@ -123,21 +123,30 @@ mod native {
 
 #[cfg(turnwheel_loom)]
 mod modelled {
-    use super::{Condvar, Mutex};
+    use super::{AtomicBool, Condvar, Mutex, Ordering};
 
     pub(crate) use loom::cell::UnsafeCell;
 
     /// loom's own `park` differs from the real one, so the token is spelled out.
     #[derive(Debug, Default)]
-    pub(crate) struct Parker(Mutex<bool>, Condvar);
+    pub(crate) struct Parker {
+        /// As with the real one, an `unpark` that has not seen the `adopt` does nothing.
+        is_adopted: AtomicBool,
+        token: Mutex<bool>,
+        given: Condvar,
+    }
 
     impl Parker {
-        pub(crate) fn adopt(&self) {}
+        pub(crate) fn adopt(&self) {
+            if !self.is_adopted.load(Ordering::Relaxed) {
+                self.is_adopted.store(true, Ordering::Relaxed);
+            }
+        }
 
         pub(crate) fn park(&self) {
-            let mut token = self.0.lock();
+            let mut token = self.token.lock();
             while !*token {
-                token = self.1.wait(token);
+                token = self.given.wait(token);
             }
             *token = false;
         }
@@ -148,8 +157,10 @@ mod modelled {
         }
 
         pub(crate) fn unpark(&self) {
-            *self.0.lock() = true;
-            self.1.notify_one();
+            if self.is_adopted.load(Ordering::Relaxed) {
+                *self.token.lock() = true;
+                self.given.notify_one();
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::scheduler::table::Ticket;
 use crate::scheduler::worker::Worker;
 use crate::scheduler::{Context, Events, Handle, Processor, Scheduler};
 use crate::shim::order::begin_execution;
-pub use crate::shim::order::unexplored;
+pub use crate::shim::order::{begin_set_up, end_set_up, limit_stale_reads, unexplored};
 
 const STACK_WORDS: usize = 1 << 13;
 
@@ -22,10 +22,30 @@ pub fn explore<O>(preemptions: usize, expected: &[O], model: impl Fn() -> O + Se
 where
     O: Ord + Clone + Debug + Send + 'static,
 {
+    let expected = expected.iter().cloned().collect();
+    assert_eq!(outcomes(preemptions, model), expected);
+}
+
+/// As `explore`, where other outcomes are right too and loom may or may not come upon them.
+pub fn explore_including<O>(
+    preemptions: usize,
+    wanted: O,
+    model: impl Fn() -> O + Send + Sync + 'static,
+) where
+    O: Ord + Debug + Send + 'static,
+{
+    let seen = outcomes(preemptions, model);
+    assert!(seen.contains(&wanted), "{wanted:?} is not among {seen:?}");
+}
+
+fn outcomes<O: Ord + Send + 'static>(
+    preemptions: usize,
+    model: impl Fn() -> O + Send + Sync + 'static,
+) -> BTreeSet<O> {
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
     let mut builder = loom::model::Builder::new();
-    // `LOOM_MAX_PREEMPTIONS` asks for a deeper search.
-    builder.preemption_bound = builder.preemption_bound.max(Some(preemptions));
+    // `LOOM_MAX_PREEMPTIONS` comes first.
+    builder.preemption_bound = builder.preemption_bound.or(Some(preemptions));
     builder.max_branches = 10_000;
     let outcomes = Arc::clone(&seen);
     builder.check(move || {
@@ -33,7 +53,7 @@ where
         let outcome = model();
         outcomes.lock().unwrap().insert(outcome);
     });
-    assert_eq!(*seen.lock().unwrap(), expected.iter().cloned().collect());
+    std::mem::take(&mut seen.lock().unwrap())
 }
 
 pub fn spawn<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'static) -> JoinHandle<R> {
@@ -46,9 +66,14 @@ pub fn spawn<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'static) -> Jo
 /// The shipped scheduler, with workers for the model to drive. No sleep has a timeout, so a lost
 /// wake-up is a deadlock.
 pub fn scheduler<const WORKERS: usize>() -> (Handle, [Worker; WORKERS]) {
+    spinning_scheduler(Duration::ZERO)
+}
+
+/// A run and a poll each take a microsecond on the stopwatch.
+pub fn spinning_scheduler<const WORKERS: usize>(spin: Duration) -> (Handle, [Worker; WORKERS]) {
     let builder = Scheduler::builder()
         .max_processors(4)
-        .spin(Duration::ZERO)
+        .spin(spin)
         // The scheduler would otherwise contain the panic with which loom reports a data race.
         .abort_on_panic(true);
     let (handle, workers) = builder.assemble(WORKERS, Clock::stepped()).unwrap();
@@ -59,6 +84,15 @@ pub fn scheduler<const WORKERS: usize>() -> (Handle, [Worker; WORKERS]) {
 pub fn start(handle: &Handle, worker: Worker) -> JoinHandle<()> {
     let handle = handle.clone();
     spawn(move || worker.work(&handle))
+}
+
+/// Part of a set-up: starts the workers, and waits until they are all parked.
+pub fn start_asleep<const N: usize>(handle: &Handle, workers: [Worker; N]) -> [JoinHandle<()>; N] {
+    let threads = workers.map(|worker| start(handle, worker));
+    while !handle.shared().ready.sleep.all_asleep() {
+        thread::yield_now();
+    }
+    threads
 }
 
 /// Runs a worker on a thread until it finds nothing to do, and hands it back.
@@ -117,6 +151,28 @@ impl<T: Clone> Log<T> {
 
     pub fn entries(&self) -> Vec<T> {
         self.0.lock().unwrap().clone()
+    }
+}
+
+/// Plain data that threads share. Two uses that are not ordered fail the model.
+#[derive(Clone)]
+pub struct Witness(Arc<loom::cell::Cell<()>>);
+
+// SAFETY: there is no data, and loom runs all of a model's threads on one.
+#[allow(unsafe_code)]
+unsafe impl Send for Witness {}
+// SAFETY: as above.
+#[allow(unsafe_code)]
+unsafe impl Sync for Witness {}
+
+impl Witness {
+    #[allow(clippy::arc_with_non_send_sync)]
+    pub fn new() -> Self {
+        Self(Arc::new(loom::cell::Cell::new(())))
+    }
+
+    pub fn touch(&self) {
+        self.0.set(());
     }
 }
 

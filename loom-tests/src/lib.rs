@@ -25,6 +25,7 @@ mod wait;
 
 mod harness;
 mod models;
+mod parts;
 mod shim;
 
 // The rangefeed names the scheduler's items as the library exports them.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::harness::*;
+use crate::parts::Slots;
+use crate::scheduler::broadcast::Sweep;
 use crate::scheduler::{Context, Events, ProcessorOptions};
 
 const A: Events = Events::USER_0;
@@ -189,4 +191,29 @@ fn the_flags_match_the_epoch() {
             (epoch, events.bits())
         },
     );
+}
+
+/// The second sweeper has no way to know of the block but through the cursor.
+#[test]
+fn a_pass_that_changes_hands_misses_no_slot() {
+    explore(2, &[0, 1], || {
+        let shared = Arc::new((Slots::new(1), Sweep::new(0)));
+        let step = |(slots, sweep): &(Slots, Sweep)| {
+            let stretch = sweep.advance(&slots.epochs, &slots.table, 1);
+            Vec::from_iter(stretch.slots().map(|slot| slot.index()))
+        };
+        let other = Arc::clone(&shared);
+        let second = spawn(move || step(&other));
+        let indices = [(); 2].map(|()| shared.0.idle(0).index);
+        shared.0.epochs.publish(A);
+        let mut swept = step(&shared);
+        let by_second = second.join().unwrap();
+        loom::skip_branch();
+        swept.extend(&by_second);
+        while shared.1.is_pending(1) {
+            swept.extend(step(&shared));
+        }
+        assert!(indices.iter().all(|index| swept.contains(index)));
+        by_second.len()
+    });
 }

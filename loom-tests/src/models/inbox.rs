@@ -140,3 +140,39 @@ fn a_batch_ends_at_a_seal_and_shares_no_entry() {
         stolen
     });
 }
+
+/// A head or a hint that comes with no more than its value could lead to a cell of an earlier lap,
+/// which the inbox asserts against.
+#[test]
+fn a_position_comes_with_the_cells_before_it() {
+    fn at_the_hint(queue: &Inbox, index: u32) {
+        if let Err(ticket) = queue.try_push(ticket(index), |_| false) {
+            queue.push(ticket);
+        }
+    }
+    let pushes: [fn(&Inbox, u32); 2] = [|queue, index| queue.push(ticket(index)), at_the_hint];
+    for push in pushes {
+        explore(1, &[5], move || {
+            let queue = Arc::new(Inbox::with_room(3));
+            let other = Arc::clone(&queue);
+            let latecomer = spawn(move || push(&other, 4));
+            let mut popped = 0;
+            for index in 0..4 {
+                push(&queue, index);
+                popped += pop_all(&queue).len();
+            }
+            latecomer.join().unwrap();
+            popped + pop_all(&queue).len()
+        });
+    }
+    explore(2, &[false, true], || {
+        let queue = Arc::new(Inbox::with_room(1));
+        let other = Arc::clone(&queue);
+        let onlooker = spawn(move || other.is_empty());
+        for index in 0..2 {
+            queue.push(ticket(index));
+            assert_eq!(pop_all(&queue), [index]);
+        }
+        onlooker.join().unwrap()
+    });
+}

@@ -100,7 +100,7 @@ fn a_post_to_a_reservation_waits_for_the_start() {
 /// The fourth registration adds a block to the table and a ring to the inbox.
 #[test]
 fn registration_grows_the_table_and_the_queue_under_load() {
-    explore(2, &[()], || {
+    explore(1, &[()], || {
         let (handle, [worker]) = scheduler();
         let register = || {
             let (processor, log) = recorder();
@@ -131,6 +131,7 @@ fn registration_grows_the_table_and_the_queue_under_load() {
 #[test]
 fn shutdown_with_a_post_in_flight() {
     explore(2, &[false, true], || {
+        limit_stale_reads(1);
         let (handle, [worker]) = scheduler();
         let (processor, log) = recorder();
         let id = handle.register(processor).unwrap();

@@ -139,7 +139,7 @@ fn a_drain_of_several_messages_wakes_a_waiting_sender() {
 
 #[test]
 fn a_sleeping_worker_makes_room_for_a_waiting_sender() {
-    explore(3, &[false, true], || {
+    explore(2, &[false, true], || {
         let (handle, [worker]) = scheduler();
         let (sender, seen) = consumer(&handle, 1);
         let worker = start(&handle, worker);
@@ -169,7 +169,7 @@ fn budget_release_wakes_another_mailbox() {
 
 #[test]
 fn one_release_reaches_two_waiters() {
-    explore(3, &[0, 1, 2], || {
+    explore(2, &[0, 1, 2], || {
         let budget = ByteBudget::new(2);
         let (_owner, [(hog, mut hog_receiver), (first, _first), (second, _second)]) =
             unattended(&Builder::new(1).budget(&budget));

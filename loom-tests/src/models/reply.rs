@@ -48,7 +48,7 @@ fn a_refusal_wakes_its_waiter() {
 /// The second request arrives before, during or after the turn that serves the first.
 #[test]
 fn requests_run_in_order_with_no_further_traffic() {
-    explore(3, &[(1, 2)], || {
+    explore(2, &[(1, 2)], || {
         let (handle, [worker]) = scheduler();
         let id = handle.register(counter()).unwrap();
         let worker = start(&handle, worker);

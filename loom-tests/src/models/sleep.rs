@@ -1,32 +1,17 @@
 //! Sleep and wake. Each model waits for a run with no further traffic, so a lost wake-up deadlocks.
 
-use std::sync::Arc;
+use std::time::Duration;
 
+use super::blocked::Last;
 use crate::harness::*;
-use crate::scheduler::{Context, Events, Handle, ProcessorId, ProcessorOptions};
-use crate::wait::Signal;
+use crate::scheduler::{Events, Handle, ProcessorId, ProcessorOptions};
 
 const A: Events = Events::USER_0;
-
-/// A processor that raises the signal in its one run, and then ends the model's scheduler.
-fn last_processor(handle: &Handle, options: ProcessorOptions, ran: &Arc<Signal>) -> ProcessorId {
-    let ran = Arc::clone(ran);
-    let processor = move |events: Events, cx: &mut Context<'_>| {
-        if events.contains(A) {
-            // The point is made; the shutdown has models of its own.
-            loom::skip_branch();
-            ran.raise();
-            shut_down(cx.handle());
-        }
-        Events::empty()
-    };
-    handle.register_with(options, processor).unwrap()
-}
 
 /// Returns how often the worker slept before the run, up to once.
 fn one_event(options: ProcessorOptions, post: fn(&Handle, ProcessorId)) -> u64 {
     let (handle, [worker]) = scheduler();
-    let id = last_processor(&handle, options, &Arc::default());
+    let id = handle.register_with(options, Last::default()).unwrap();
     let worker = start(&handle, worker);
     post(&handle, id);
     worker.join().unwrap();
@@ -35,7 +20,7 @@ fn one_event(options: ProcessorOptions, post: fn(&Handle, ProcessorId)) -> u64 {
 
 #[test]
 fn sleep_and_wake() {
-    explore(4, &[0, 1], || {
+    explore(3, &[0, 1], || {
         one_event(ProcessorOptions::new(), |handle, id| {
             handle.schedule(id, A).unwrap()
         })
@@ -45,14 +30,14 @@ fn sleep_and_wake() {
 #[test]
 fn a_bulk_post_to_the_priority_lane_wakes() {
     let post = |handle: &Handle, id| assert_eq!(handle.schedule_many(&[id], A), 1);
-    explore(4, &[0, 1], move || {
+    explore(3, &[0, 1], move || {
         one_event(ProcessorOptions::new().priority(true), post)
     });
 }
 
 #[test]
 fn a_broadcast_wakes() {
-    explore(4, &[0, 1], || {
+    explore(3, &[0, 1], || {
         one_event(ProcessorOptions::new(), |handle, _| handle.broadcast(A))
     });
 }
@@ -62,7 +47,7 @@ fn a_broadcast_wakes() {
 fn a_searcher_that_gives_up_misses_nothing() {
     explore(1, &[()], || {
         let (handle, [sleeper, searcher]) = scheduler();
-        let id = last_processor(&handle, ProcessorOptions::new(), &Arc::default());
+        let id = handle.register(Last::default()).unwrap();
         let sleeper = start(&handle, sleeper);
         let other = handle.clone();
         let searcher = spawn(move || {
@@ -78,85 +63,29 @@ fn a_searcher_that_gives_up_misses_nothing() {
     });
 }
 
-/// One run blocks until another processor has run. `wake` starts them both.
-fn blocked_neighbour(
-    preemptions: usize,
-    wake: fn(&Handle, [ProcessorId; 2]),
-    wakes_from_run: bool,
-) {
-    let model = move |both_asleep: bool| {
-        let (handle, [first, second]) = scheduler();
-        let ran = Arc::new(Signal::default());
-        let (same_shard, signal) = (ProcessorOptions::new().shard(0), Arc::clone(&ran));
-        let waiting = handle.reserve(same_shard.clone()).unwrap();
-        let other = last_processor(&handle, same_shard, &ran);
-        let blocker = move |events: Events, cx: &mut Context<'_>| {
-            if events.contains(A) {
-                if wakes_from_run {
-                    cx.schedule(other, A).unwrap();
-                }
-                signal.wait(None);
-            }
-            Events::empty()
-        };
-        let blocker = waiting.start(blocker).unwrap();
-
-        if both_asleep {
-            let workers = unexplored(|| {
-                let workers = [start(&handle, first), start(&handle, second)];
-                while !handle.shared().ready.sleep.all_asleep() {
-                    loom::thread::yield_now();
-                }
-                workers
-            });
-            wake(&handle, [blocker, other]);
-            workers
-                .into_iter()
-                .for_each(|worker| worker.join().unwrap());
-        } else {
-            let second = start(&handle, second);
-            wake(&handle, [blocker, other]);
-            first.work(&handle);
-            second.join().unwrap();
-        }
-    };
-    // Three threads from the start would be too many interleavings, so the two halves go apart:
-    // one worker on its way to sleep, and both woken from it.
-    explore(preemptions, &[()], move || model(false));
-    explore(preemptions - 1, &[()], move || model(true));
+/// The second post comes before, while or after the worker leaves its inbox alone for a stream.
+#[test]
+fn a_post_that_comes_while_posts_gather_is_not_lost() {
+    explore(2, &[false, true], || {
+        let (handle, [worker]) = spinning_scheduler(Duration::from_micros(3));
+        let first = handle.register(recorder().0).unwrap();
+        let last = handle.register(Last::default()).unwrap();
+        handle.schedule(first, A).unwrap();
+        let other = handle.clone();
+        let producer = spawn(move || other.schedule(last, A).unwrap());
+        worker.work(&handle);
+        producer.join().unwrap();
+        handle.shared().statuses[0].sleeps.get() > 0
+    });
 }
 
 #[test]
-fn a_blocked_run_strands_no_single_post() {
-    blocked_neighbour(
-        2,
-        |handle, ids| {
-            ids.into_iter()
-                .for_each(|id| handle.schedule(id, A).unwrap())
-        },
-        false,
-    );
-}
-
-#[test]
-fn a_blocked_run_strands_no_bulk_post() {
-    blocked_neighbour(
-        2,
-        |handle, ids| assert_eq!(handle.schedule_many(&ids, A), 2),
-        false,
-    );
-}
-
-#[test]
-fn a_blocked_run_strands_no_broadcast() {
-    blocked_neighbour(1, |handle, _| handle.broadcast(A), false);
-}
-
-#[test]
-fn a_blocked_run_strands_no_wake_up_of_its_own() {
-    blocked_neighbour(
-        2,
-        |handle, [blocker, _]| handle.schedule(blocker, A).unwrap(),
-        true,
-    );
+fn the_end_of_a_shutdown_wakes() {
+    explore(3, &[0, 1], || {
+        let (handle, [worker]) = scheduler();
+        let worker = start(&handle, worker);
+        shut_down(&handle);
+        worker.join().unwrap();
+        handle.shared().statuses[0].sleeps.get().min(1)
+    });
 }

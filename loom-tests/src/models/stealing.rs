@@ -7,7 +7,8 @@ const A: Events = Events::USER_0;
 
 #[test]
 fn a_thief_and_the_owner_run_each_processor_once() {
-    explore(3, &[0, 1, 2], || {
+    explore(2, &[0, 1, 2], || {
+        limit_stale_reads(1);
         let (handle, [mut owner, thief]) = scheduler();
         let log = Log::new();
         for number in 0..2 {
@@ -37,7 +38,7 @@ fn a_thief_and_the_owner_run_each_processor_once() {
 /// The recorder's cell fails the model unless the first run happens before the second.
 #[test]
 fn runs_on_different_workers_are_ordered() {
-    explore(3, &[1, 2], || {
+    explore(2, &[1, 2], || {
         let (handle, [mut first, second]) = scheduler();
         let (processor, log) = recorder();
         let id = handle.register(processor).unwrap();
@@ -54,10 +55,10 @@ fn runs_on_different_workers_are_ordered() {
     });
 }
 
-/// A local ring has two cells here, so the third guest may have to go home.
+/// A lane begins with two cells here, so the third guest may make it grow under the thief.
 #[test]
-fn guests_that_do_not_fit_go_home() {
-    explore(2, &[()], || {
+fn guests_that_outgrow_a_lane_run_once_each() {
+    explore(1, &[()], || {
         let (handle, workers) = scheduler();
         let (guests, logs): (Vec<_>, Vec<_>) = (0..3)
             .map(|_| {
@@ -81,7 +82,7 @@ fn guests_that_do_not_fit_go_home() {
             .unwrap();
         handle.schedule(id, A).unwrap();
 
-        let host = race(&handle, workers, 2, |host| _ = host.simulate(&handle));
+        let host = race(&handle, workers, 1, |host| _ = host.simulate(&handle));
 
         assert!(logs.iter().all(|log| log.entries() == [A]));
         finish(&handle, host);

@@ -112,15 +112,23 @@ impl<T: Bits> Atomic<T> {
 
     #[track_caller]
     fn read(&self, order: Ordering) -> T {
-        let mut read = self.modelled.load(order);
+        // loom's compare-exchange reads the newest write.
+        let newest = || {
+            let result = (self.modelled).compare_exchange(NO_WRITE, NO_WRITE, order, order);
+            result.unwrap_or_else(|newest| newest)
+        };
+        let mut read = match with_history(|history| history.allows_stale_reads()) {
+            true => self.modelled.load(order),
+            false => newest(),
+        };
         let (thread, latest) = (current_thread(), self.latest.load(Relaxed));
-        if read != latest && with_history(|history| history.forbids(thread, read, latest, order)) {
-            abandon_execution();
-            // loom's compare-exchange reads the newest write.
-            let (Ok(newest) | Err(newest)) = self
-                .modelled
-                .compare_exchange(NO_WRITE, NO_WRITE, order, order);
-            read = newest;
+        if read != latest {
+            if with_history(|history| history.forbids(thread, read, latest, order)) {
+                abandon_execution();
+                read = newest();
+            } else {
+                with_history(|history| history.count_stale_read());
+            }
         }
         T::from_bits(with_history(|history| history.read(thread, read, order)))
     }

@@ -13,6 +13,7 @@
 //! fences. That can fail a sound protocol; it cannot pass a broken one.
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Release, SeqCst};
 
 use loom::MAX_THREADS;
@@ -23,6 +24,7 @@ pub(super) type WriteId = usize;
 /// Counts the operations of one execution.
 type Time = u32;
 const NEVER: Time = Time::MAX;
+const SMALLEST_PAGE: usize = 4096;
 
 /// What happens before some point of a thread.
 #[derive(Clone, Copy, Default)]
@@ -57,8 +59,11 @@ pub(super) struct History {
     now: Time,
     writes: Vec<Write>,
     threads: Vec<Past>,
+    /// Pages of the threads' stacks, and whose they are.
+    stacks: Vec<(usize, usize)>,
     /// All that happens before any `SeqCst` fence.
     fenced: Past,
+    stale_reads_left: u32,
 }
 
 thread_local! {
@@ -77,19 +82,38 @@ pub fn begin_execution() {
     with_history(|history| {
         history.writes.clear();
         history.threads.clear();
+        history.stacks.clear();
         (history.now, history.fenced) = (0, Past::default());
+        history.stale_reads_left = u32::MAX;
     });
 }
 
+/// Lets only this many more loads of the execution miss the newest write. Whole workers read the
+/// same words again and again, and would multiply the choices without finding anything new.
+pub fn limit_stale_reads(limit: u32) {
+    static CHOSEN: LazyLock<Option<u32>> =
+        LazyLock::new(|| std::env::var("TURNWHEEL_STALE_READS").ok()?.parse().ok());
+    with_history(|history| history.stale_reads_left = CHOSEN.unwrap_or(limit));
+}
+
 /// Runs a model's set-up in one interleaving only.
-#[allow(clippy::disallowed_methods)]
 pub fn unexplored<R>(set_up: impl FnOnce() -> R) -> R {
+    begin_set_up();
+    let result = set_up();
+    end_set_up();
+    result
+}
+
+/// As `unexplored`, for a set-up that another thread ends.
+#[allow(clippy::disallowed_methods)]
+pub fn begin_set_up() {
     loom::stop_exploring();
     EXPLORING.set(false);
-    let result = set_up();
+}
+
+pub fn end_set_up() {
     EXPLORING.set(true);
     loom::explore();
-    result
 }
 
 /// Gives up on an execution in which loom made a forbidden choice: it runs to its end without
@@ -100,8 +124,16 @@ pub(super) fn abandon_execution() {
     }
 }
 
+/// loom's thread-locals are slow, so it asks once for each page of a stack.
 pub(super) fn current_thread() -> usize {
-    THREAD.with(|thread| *thread)
+    let local = 0u8;
+    let page = (&raw const local).addr() / SMALLEST_PAGE;
+    let known = with_history(|history| history.stacks.iter().rfind(|of| of.0 == page).copied());
+    known.map(|(_, thread)| thread).unwrap_or_else(|| {
+        let thread = THREAD.with(|thread| *thread);
+        with_history(|history| history.stacks.push((page, thread)));
+        thread
+    })
 }
 
 /// `access` must not call loom, which may switch threads.
@@ -166,6 +198,14 @@ impl History {
     pub(super) fn fence(&mut self, thread: usize) {
         self.threads[thread].last_fence = self.tick(thread);
         self.fenced.join(self.threads[thread]);
+    }
+
+    pub(super) fn allows_stale_reads(&self) -> bool {
+        self.stale_reads_left > 0
+    }
+
+    pub(super) fn count_stale_read(&mut self) {
+        self.stale_reads_left = (self.stale_reads_left).saturating_sub(EXPLORING.get().into());
     }
 
     /// Whether a load must not return `read`, at a location whose last write is `latest`.

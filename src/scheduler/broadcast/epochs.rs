@@ -49,7 +49,8 @@ impl Epochs {
         for history in ones(events.bits()).map(|bit| &self.histories[bit as usize]) {
             history
                 .older
-                .store(history.newer.load(Ordering::Relaxed), Ordering::Release);
+                .store(history.newer.load(Ordering::Relaxed), Ordering::Relaxed);
+            // Release pairs with `since`: it carries `older`.
             history.newer.store(epoch, Ordering::Release);
         }
         // SeqCst orders it before the broadcaster's look for sleepers.
@@ -65,7 +66,8 @@ impl Epochs {
                 let history = &self.histories[bit as usize];
                 let mut last = history.newer.load(Ordering::Acquire);
                 if last > epoch {
-                    last = history.older.load(Ordering::Acquire);
+                    // This is the value that went with `newer`, or a later one, which is too new.
+                    last = history.older.load(Ordering::Relaxed);
                 }
                 if last > epoch {
                     // A whole broadcast has been published since the epoch was read.

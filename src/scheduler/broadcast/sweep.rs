@@ -59,8 +59,10 @@ impl Sweep {
         stretch
     }
 
+    /// Relaxed, as is `move_to`. A visitor fences between the two, which acquires the pass from
+    /// whoever stored this value, and releases it to whoever goes on.
     pub(super) fn bookmark<'a>(&self, table: &'a Table) -> Bookmark<'a> {
-        let word = self.cursor.load(Ordering::Acquire);
+        let word = self.cursor.load(Ordering::Relaxed);
         let slots = table.block_rest(word as u32 & END);
         Bookmark { word, slots }
     }
@@ -76,7 +78,7 @@ impl Sweep {
     /// Moves past the slot that `peek` gave.
     #[inline(always)]
     pub(super) fn move_to(&self, bookmark: &Bookmark<'_>) {
-        self.cursor.store(bookmark.word, Ordering::Release);
+        self.cursor.store(bookmark.word, Ordering::Relaxed);
     }
 }
 

@@ -5,7 +5,7 @@
 //! takes on work from other shards for a group that is owed time (`worker::calls`). So the shares
 //! hold however the processors are spread. Background groups have an order of their own.
 //!
-//! No wake-up depends on anything here, so its atomics are relaxed hints that loom does not model.
+//! No wake-up depends on a virtual time, so those are relaxed hints that loom does not model.
 
 mod account;
 mod fair;

@@ -1,13 +1,13 @@
 //! A scheduler's groups, and which one each processor is in.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use super::account::{Account, AtomicVirtualTime, MAX_SHARES, Usage, VirtualTime};
 use crate::scheduler::Error;
 use crate::scheduler::table::{BLOCK_STRIDE, Column};
-use crate::sync::{Mutex, sized};
+use crate::sync::{AtomicU16, AtomicUsize, Mutex, Ordering, sized};
 
 /// The most groups at one time, besides the default group.
 const MAX_GROUPS: usize = sized(4096, 2) as usize;
@@ -118,7 +118,9 @@ impl Groups {
 
     pub(crate) fn assign(&self, index: u32, group: GroupNumber) {
         if self.of(index) != group {
-            (self.members.touch(index as usize)).store(group.0, Ordering::Relaxed);
+            // Release pairs with the fence of a worker that lists the group's lane. It carries
+            // `number_limit`, or a worker on its way to sleep might not look at that lane.
+            (self.members.touch(index as usize)).store(group.0, Ordering::Release);
         }
     }
 

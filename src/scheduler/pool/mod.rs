@@ -5,7 +5,7 @@ mod pinning;
 mod spawner;
 mod stepper;
 mod threads;
-mod timer_thread;
+pub(crate) mod timer_thread;
 
 pub use builder::Builder;
 pub use pinning::Pinning;

@@ -41,7 +41,7 @@ pub(super) fn keep_to_the_end(value: impl Any) {
 type Hook = Arc<dyn Fn(ThreadKind) + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(super) struct Spawner {
+pub(crate) struct Spawner {
     pub(super) stack_size: Option<usize>,
     pub(super) on_start: Option<Hook>,
     pub(super) on_stop: Option<Hook>,

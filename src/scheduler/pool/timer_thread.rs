@@ -5,7 +5,7 @@ use super::spawner::{Spawner, ThreadKind};
 use crate::scheduler::time::TIMERS_PER_ROUND;
 use crate::scheduler::{Handle, blocking};
 
-pub(super) fn keep_time(handle: &Handle, spawner: &Spawner) {
+pub(crate) fn keep_time(handle: &Handle, spawner: &Spawner) {
     let shared = handle.shared();
     let (ready, timers, mut lane) = (&shared.ready, &shared.timers, Vec::new());
     loop {

@@ -80,7 +80,8 @@ impl Segment {
         unsafe { self.cells.get_unchecked((position & self.mask) as usize) }
     }
 
-    /// The caller must have seen that the position before this one is filled.
+    /// The caller must have seen that the positions before this one are filled. That is what the
+    /// releases and acquires of `head` and `tail` carry.
     #[inline(always)]
     fn read(&self, position: u64) -> Cell<'_> {
         let (cell, lap) = (self.cell(position), (position >> self.shift) as u32);
@@ -90,7 +91,10 @@ impl Segment {
         match ((old >> 32) as u32).wrapping_sub(lap) {
             0 => Cell::Empty(Opening { cell, old }),
             1 => Cell::Filled(old as u32),
-            laps => Cell::Lapped(laps - 1),
+            laps => {
+                debug_assert!(laps as i32 > 0, "the cell is from before the position");
+                Cell::Lapped(laps - 1)
+            }
         }
     }
 
@@ -190,10 +194,11 @@ impl Inbox {
                 cells[count] = index;
                 count += 1;
             }
-            // AcqRel chains all pops, so that each read of a cell comes before the push that reuses it.
+            // Release chains all pops, so that each read of a cell comes before the push that reuses
+            // it. `front` has acquired the value that this replaces.
             let end = head + count as u64;
             if (segment.head)
-                .compare_exchange(head, end, Ordering::AcqRel, Ordering::Relaxed)
+                .compare_exchange(head, end, Ordering::Release, Ordering::Relaxed)
                 .is_ok()
             {
                 return count;

@@ -503,7 +503,10 @@ impl<'a> LocalQueue<'a> {
 
     fn list(&self, group: GroupNumber, was_idle: bool) {
         if self.fair().list(self.groups, group, was_idle) {
+            // A sleeper finds the ring through the bit and the lane, so no pop can publish those.
+            self.shard.own_lane(&self.owner.key, group);
             self.shard.set_listed(&self.owner.key, group, true);
+            self.owe(Debt::FENCE);
             self.has_newcomer.set(true);
         }
     }

@@ -6,12 +6,12 @@ use crossbeam_utils::CachePadded;
 
 use super::inbox::Inbox;
 use crate::scheduler::ProcessorId;
-use crate::sync::{AtomicUsize, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
 
 pub(crate) struct PriorityLane {
     pub(super) inbox: Inbox,
     /// Spares each pick a look at a lane that was never used. Set before any push to it.
-    is_used: std::sync::atomic::AtomicBool,
+    is_used: AtomicBool,
     /// The processors that may be in the inbox: those that have had priority at any time.
     places: CachePadded<AtomicUsize>,
     /// Taken only to grow the inbox.
@@ -24,7 +24,7 @@ impl PriorityLane {
     pub(super) fn new(shards: usize) -> Self {
         Self {
             inbox: Inbox::with_room(1),
-            is_used: false.into(),
+            is_used: AtomicBool::new(false),
             places: CachePadded::new(AtomicUsize::new(0)),
             growing: Mutex::default(),
             members: (0..shards).map(|_| Mutex::default()).collect(),

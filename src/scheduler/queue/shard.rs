@@ -19,7 +19,7 @@ use crate::sync::{AtomicU64, Ordering, sized};
 
 const DEFAULT_LANE_CELLS: usize = sized(8192, 2) as usize;
 const LANE_CELLS: usize = sized(16, 1) as usize;
-const WORD: usize = u64::BITS as usize;
+const WORD: usize = sized(u64::BITS, 2) as usize;
 
 pub(crate) struct Shard {
     pub(crate) inbox: Inbox,

@@ -14,6 +14,9 @@
 //! sees the sleeper, or no longer counts on the searcher. A sleeper takes its announcement back
 //! before it searches, so a producer that saw it is seen in turn.
 //!
+//! A worker's own changes of `counts` are relaxed. Each that a producer must not miss has one of those
+//! fences after it and before the look, and a `SeqCst` load that misses it comes before that fence.
+//!
 //! A worker that requeues a processor publishes with a plain store, and makes its next pop from the
 //! same ring serve as the `SeqCst` operation: a look that comes after it in the order reads that
 //! ring's head first, and so acquires the store.
@@ -86,11 +89,12 @@ impl Sleep {
     }
 
     pub(crate) fn wake_all(&self) {
+        // If a sleeper's fence came first, this sees its bed and its thread. If not, it does not park.
         fence(Ordering::SeqCst);
         for bed in self
             .beds
             .iter()
-            .filter(|bed| bed.occupied.load(Ordering::SeqCst))
+            .filter(|bed| bed.occupied.load(Ordering::Relaxed))
         {
             bed.parker.unpark();
         }
@@ -102,8 +106,9 @@ impl Sleep {
         self.beds.len() - self.counts.load(Ordering::Relaxed) % ONE_SEARCHING
     }
 
+    /// Relaxed: a worker that wakes goes on to ring the caller's alarm, which carries the count.
     pub(crate) fn all_asleep(&self) -> bool {
-        self.counts.load(Ordering::SeqCst) == self.beds.len() * ONE_ASLEEP
+        self.counts.load(Ordering::Relaxed) == self.beds.len() * ONE_ASLEEP
     }
 
     /// Counts the caller as searching, if that can spare a sleeper a wake-up. With no sleepers it
@@ -114,14 +119,14 @@ impl Sleep {
             .load(Ordering::Relaxed)
             .is_multiple_of(ONE_SEARCHING);
         if useful {
-            self.counts.fetch_add(ONE_SEARCHING, Ordering::SeqCst);
+            self.counts.fetch_add(ONE_SEARCHING, Ordering::Relaxed);
         }
         useful
     }
 
     /// The caller now owes a wake-up for any work that it leaves behind, in any shard.
     pub(crate) fn end_search(&self) {
-        self.counts.fetch_sub(ONE_SEARCHING, Ordering::SeqCst);
+        self.counts.fetch_sub(ONE_SEARCHING, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
@@ -130,7 +135,8 @@ impl Sleep {
     pub(crate) fn sleep(&self, worker: usize, has_work: impl FnOnce() -> bool) -> bool {
         let bed = &self.beds[worker];
         bed.parker.adopt();
-        self.counts.fetch_add(ONE_ASLEEP, Ordering::SeqCst);
+        self.counts.fetch_add(ONE_ASLEEP, Ordering::Relaxed);
+        // Release pairs with `unpark_from`: it carries the parker's thread.
         bed.occupied.store(true, Ordering::Release);
         // Without the fence, or the second look, the `sleep_and_wake` model deadlocks.
         fence(Ordering::SeqCst);
@@ -140,7 +146,7 @@ impl Sleep {
         }
         bed.occupied.store(false, Ordering::Relaxed);
         self.counts
-            .fetch_add(ONE_SEARCHING - ONE_ASLEEP, Ordering::SeqCst);
+            .fetch_add(ONE_SEARCHING - ONE_ASLEEP, Ordering::Relaxed);
         idle
     }
 }

@@ -323,6 +323,7 @@ impl Table {
         if is_occupied {
             word.store(others | bit, Ordering::SeqCst);
         } else {
+            // Release: a sweep that reads the other bits here must see their occupants.
             word.store(others, Ordering::Release);
         }
     }

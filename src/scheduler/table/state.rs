@@ -170,7 +170,8 @@ impl State {
     /// Gives a vacant slot its next generation, and the caller its turn.
     pub(crate) fn occupy(&self) -> u32 {
         let generation = self.load().generation() + 1;
-        // A plain store is enough: nobody writes to a word that has `STOPPED`.
+        // A plain store is enough: nobody writes to a word that has `STOPPED`. Release lets the
+        // refusal of an old ID still carry what came before its stop.
         self.0.store(
             u64::from(generation) << GENERATION_SHIFT | SCHEDULED,
             Ordering::Release,
@@ -231,14 +232,18 @@ impl State {
 
     /// Posts flags to an occupant that may have been stopped, but whose last run has not begun.
     /// True if the caller gains the turn.
+    ///
+    /// For a visitor, and so relaxed. It acquired the last `finish` when it found the word idle, no
+    /// run can have come since, and the next one acquires the end of the visit.
     pub(crate) fn force(&self, post: Post) -> bool {
-        self.0.fetch_or(post.0 | SCHEDULED, Ordering::SeqCst) & SCHEDULED == 0
+        self.0.fetch_or(post.0 | SCHEDULED, Ordering::Relaxed) & SCHEDULED == 0
     }
 
     /// Takes what is pending, before a run. A post that the load misses makes `finish` fail.
     #[inline]
     pub(crate) fn take(&self) -> Snapshot {
-        let word = self.0.load(Ordering::Acquire);
+        // With nothing pending, no post has merged, and the turn has brought all that there is.
+        let word = self.0.load(Ordering::Relaxed);
         if word & PENDING == 0 {
             return Snapshot(word);
         }
