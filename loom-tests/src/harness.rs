@@ -14,7 +14,7 @@ use crate::scheduler::{Context, Events, Handle, Processor, Scheduler};
 use crate::shim::order::begin_execution;
 pub use crate::shim::order::{begin_set_up, end_set_up, limit_stale_reads, unexplored};
 
-const STACK_WORDS: usize = 1 << 13;
+const STACK_WORDS: usize = 1 << 15;
 
 /// Explores `model` up to this many preemptions, and demands exactly the `expected` outcomes.
 /// loom can miss a race, so an outcome that was never seen fails the model too.
@@ -47,10 +47,12 @@ fn outcomes<O: Ord + Send + 'static>(
     // `LOOM_MAX_PREEMPTIONS` comes first.
     builder.preemption_bound = builder.preemption_bound.or(Some(preemptions));
     builder.max_branches = 10_000;
-    let outcomes = Arc::clone(&seen);
+    let (outcomes, model) = (Arc::clone(&seen), Arc::new(model));
     builder.check(move || {
         begin_execution();
-        let outcome = model();
+        // The stack of loom's first thread cannot be chosen, and is too small to build a scheduler on.
+        let model = Arc::clone(&model);
+        let outcome = spawn(move || model()).join().unwrap();
         outcomes.lock().unwrap().insert(outcome);
     });
     std::mem::take(&mut seen.lock().unwrap())

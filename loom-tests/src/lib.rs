@@ -15,6 +15,7 @@ mod prefetch;
 #[path = "../../src/rangefeed/mod.rs"]
 mod rangefeed;
 #[allow(dead_code, unused_imports)]
+#[allow(clippy::modulo_one, reason = "some modelled sizes are one")]
 #[path = "../../src/scheduler/mod.rs"]
 mod scheduler;
 #[allow(dead_code, unused_imports)]
