@@ -1,7 +1,7 @@
 //! The scheduler's parts without its workers, for models that must go deep and stay quick.
 
 use crate::scheduler::broadcast::Epochs;
-use crate::scheduler::table::{Registry, Reserved, Table};
+use crate::scheduler::table::{Departure, Registry, Reserved, Table};
 use crate::scheduler::{Context, Error, Events, ProcessorId};
 
 /// A table and who occupies it.
@@ -30,8 +30,8 @@ impl Slots {
 
     /// True if that completes a shutdown.
     pub fn release(&self, reserved: Reserved, was_admitted: bool) -> bool {
-        let running = self.table.abandon(reserved);
-        (self.registry).release(&self.table, running, was_admitted, |_| {})
+        let departure = Departure::new(self.table.abandon(reserved), was_admitted);
+        (self.registry).release(&self.table, std::iter::once(departure), |_, _| {})
     }
 
     pub fn idle(&self, shard: usize) -> ProcessorId {

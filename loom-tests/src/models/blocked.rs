@@ -117,17 +117,17 @@ fn a_bulk_post() {
         from_outside: |handle, pair| assert_eq!(handle.schedule_many(&pair, A), 2),
         ..TWO_POSTS
     };
-    scene.strands_nothing(1);
+    scene.strands_nothing(2);
 }
 
 #[test]
 fn a_broadcast() {
-    BROADCAST.strands_nothing(1);
+    BROADCAST.strands_nothing(2);
 }
 
 #[test]
 fn a_post_from_the_run() {
-    POST_FROM_RUN.strands_nothing(1);
+    POST_FROM_RUN.strands_nothing(2);
 }
 
 #[test]
@@ -187,7 +187,8 @@ fn a_post_to_the_first_group_ever() {
 /// counts on it and lets the other sleep on.
 #[test]
 fn posts_that_a_spinning_worker_finds() {
-    explore(1, &[()], || {
+    explore(2, &[()], || {
+        limit_stale_reads(1);
         let (handle, workers) = spinning_scheduler::<2>(Duration::from_micros(2));
         let (pair, started) = (TWO_POSTS.register(&handle), Arc::<Signal>::default());
         let signal = Arc::clone(&started);

@@ -84,6 +84,25 @@ fn a_finished_shutdown_has_dropped_its_processors() {
     });
 }
 
+/// The slot may be vacated and not yet released, so that no lock orders the two.
+#[test]
+fn a_join_that_need_not_wait_sees_the_last_run() {
+    explore_including(2, true, || {
+        let (handle, [mut worker]) = scheduler();
+        let state = Witness::new();
+        let owned = state.clone();
+        let processor = move |_: Events, _: &mut Context<'_>| {
+            owned.touch();
+            Events::empty()
+        };
+        let (id, other) = (handle.register(processor).unwrap(), handle.clone());
+        handle.stop(id).unwrap();
+        let joiner = spawn(move || other.join(id).unwrap().try_take().map(|_| state.touch()));
+        drain(&handle, &mut worker);
+        joiner.join().unwrap().is_some()
+    });
+}
+
 /// One reservation starts and another is dropped. Neither may hold up the shutdown or outlive it.
 #[test]
 fn a_shutdown_races_with_the_ends_of_reservations() {

@@ -67,7 +67,8 @@ fn timers_and_ticks_end_with_their_processor() {
         let shared = handle.shared();
         shared.ready.clock.advance(LATER);
         shared.timers.fire(&shared.ready, usize::MAX);
-        assert!(!shared.ready.is_pending(successor.id(), Events::TICK));
+        let slot = shared.ready.table.slot_of(successor.id()).unwrap();
+        assert_eq!(slot.snapshot().events(), Events::empty());
         usize::from(timer.is_ok()) + usize::from(ticks.is_ok())
     });
 }
