@@ -1,5 +1,6 @@
 //! Blocking a thread on a future. Every layer waits through this.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, Wake, Waker};
@@ -71,10 +72,22 @@ pub(crate) fn block_on<F: Future>(
     mut future: Pin<&mut F>,
     timeout: Option<Duration>,
 ) -> Option<F::Output> {
-    Arc::<Signal>::default().drive(timeout, |cx| match future.as_mut().poll(cx) {
+    // Kept, so that a wait allocates nothing. A late wake-up from an earlier one costs only a poll.
+    thread_local!(static SPARE: Cell<Option<Arc<Signal>>> = const { Cell::new(None) });
+    let signal = SPARE
+        .try_with(Cell::take)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let output = signal.drive(timeout, |cx| match future.as_mut().poll(cx) {
         Poll::Ready(output) => ControlFlow::Break(output),
         Poll::Pending => ControlFlow::Continue(None),
-    })
+    });
+    // loom's locks do not outlive one execution of a model.
+    if cfg!(not(turnwheel_loom)) {
+        let _ = SPARE.try_with(|spare| spare.set(Some(signal)));
+    }
+    output
 }
 
 #[cfg(feature = "rangefeed")]

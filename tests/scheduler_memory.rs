@@ -25,6 +25,7 @@ fn allocation() {
     watchdog(an_idle_mailbox_is_small_and_holds_no_buffer);
     watchdog(a_lone_small_message_allocates_nothing);
     watchdog(a_mailbox_that_stays_busy_allocates_nothing);
+    watchdog(a_request_and_the_wait_for_its_reply_are_one_allocation);
     watchdog(cancelled_timers_and_finished_requests_leave_nothing);
     each_size(a_scheduler_frees_everything);
     watchdog_for(5 * PATIENCE, " (churn)", a_million_lifetimes_leak_nothing);
@@ -163,6 +164,24 @@ fn a_mailbox_that_stays_busy_allocates_nothing() {
     let before = allocator::of_process().allocations;
     flow();
     assert_eq!(allocator::of_process().allocations - before, 0);
+}
+
+fn a_request_and_the_wait_for_its_reply_are_one_allocation() {
+    let (_scheduler, handle) = start(pool(1));
+    let (id, _) = probe(&handle);
+    let ask = || {
+        let slow = |_: &mut Probe, _: &mut Context<'_>| std::thread::sleep(MS);
+        handle.request(id, slow).unwrap().wait().unwrap();
+    };
+    // The first request and the first wait that blocks set up what the later ones reuse.
+    let blocked = block_all(&handle);
+    let first = handle.request(id, |_: &mut Probe, _| ());
+    assert!(first.unwrap().wait_timeout(MS).is_err());
+    drop(blocked);
+    ask();
+    let before = allocator::of_thread().allocations;
+    (0..50).for_each(|_| ask());
+    assert_eq!(allocator::of_thread().allocations - before, 50);
 }
 
 fn cancelled_timers_and_finished_requests_leave_nothing() {
