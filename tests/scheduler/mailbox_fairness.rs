@@ -301,3 +301,29 @@ fn a_run_that_was_refused_is_scheduled_by_room_or_by_closing_and_not_before() {
     assert_eq!(woken(), [A]);
     assert_eq!(refusal(output.try_send(4)), (Gone, 4));
 }
+
+#[test]
+fn a_waker_that_panics_does_not_strand_the_senders_behind_it() {
+    struct Panics;
+    impl std::task::Wake for Panics {
+        fn wake(self: std::sync::Arc<Self>) {
+            panic!("in a waker");
+        }
+    }
+    for limits in tight_limits() {
+        let (_stepper, handle) = stepped(pool(1));
+        let (sender, receiver) = undrained(&handle, &limits);
+        sender.try_send(10).unwrap();
+        let faulty = || {
+            sender
+                .clone()
+                .with_waker(std::sync::Arc::new(Panics).into())
+        };
+        let mut faulty = [faulty(), faulty()];
+        (faulty.iter_mut()).for_each(|it| assert!(it.try_send(10).is_err()));
+        let behind = Polled::pending(sender.send_async(10));
+        let closing = std::panic::AssertUnwindSafe(|| drop(receiver));
+        assert!(std::panic::catch_unwind(closing).is_err());
+        assert_eq!(refusal(behind.finish()), (Gone, 10));
+    }
+}

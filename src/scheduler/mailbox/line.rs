@@ -13,10 +13,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+use std::{panic, thread};
 
 use super::target::call_after;
 use super::waiter::{Bell, Ticket};
 use crate::scheduler::Handle;
+use crate::scheduler::report::contain;
 use crate::sync::{Arc, Mutex, MutexGuard};
 
 const TICK: Duration = Duration::from_millis(5);
@@ -288,6 +290,14 @@ impl Drop for Chores {
         for (line, handle) in self.timers.drain(..) {
             call_after(&handle, TICK, move |is_on_time| line.tick(is_on_time));
         }
-        self.bells.drain(..).for_each(|bell| bell.ring());
+        // Nothing would wake these senders again, so one's panic must not cost the others their call.
+        let rung = self
+            .bells
+            .drain(..)
+            .map(|bell| contain(move || bell.ring()));
+        let panics: Vec<_> = rung.filter_map(Result::err).collect();
+        if let Some(first) = panics.into_iter().next().filter(|_| !thread::panicking()) {
+            panic::resume_unwind(first);
+        }
     }
 }
