@@ -116,7 +116,8 @@ impl<T> Receiver<T> {
     }
 
     /// Like [`hand_over`](Self::hand_over), for a split: this mailbox stays open, and keeps the messages
-    /// for which `moves` is false. Both parts keep their order.
+    /// for which `moves` is false. Both parts keep their order. A send that is under way may
+    /// arrive here afterwards, unseen by `moves`.
     ///
     /// # Errors
     ///
