@@ -217,6 +217,43 @@ fn greedy_owners_leave_room_in_the_queue_which_still_has_a_limit() {
     assert_eq!(accepted, [64, 32, 16, 8, 4, 2, 1, 1, 0]);
 }
 
+#[test]
+fn the_limit_on_jobs_is_exact_while_no_owner_has_more_than_its_part() {
+    for (limit, owners) in [(1, 2), (10, 100), (64, 2), (64, 5)] {
+        let (mut stepper, handle) = stepped(pool(1).max_jobs(limit));
+        let owners = Vec::from_iter((0..owners).map(|_| owner(&handle)));
+        for _ in 0..2 {
+            let in_turn = owners.iter().cycle().take(1000);
+            let accepted = in_turn.filter(|&&id| handle.spawn_blocking(id, DONE, |_| ()).is_ok());
+            assert_eq!(accepted.count(), limit);
+            settle(&mut stepper);
+        }
+    }
+}
+
+#[cfg(feature = "metrics")]
+#[test]
+fn the_many_jobs_of_a_stopped_owner_leave_the_lane_a_few_at_a_time() {
+    watchdog(|| {
+        const MANY: usize = 5000;
+        let (_scheduler, handle) = start(pool(1).blocking_threads(1));
+        let (gate, (sender, left)) = (Gate::default(), log());
+        let (_key, id) = (gate.key(), owner(&handle));
+        hold(&handle, owner(&handle), 1, &gate);
+        gate.arrived.wait_for(1);
+        let inner = handle.clone();
+        let first = OnDrop::new(move || _ = sender.send(inner.metrics().jobs_queued));
+        let spawn = |held: Option<OnDrop>| handle.spawn_blocking(id, DONE, move |_| drop(held));
+        let mut jobs = vec![spawn(Some(first))];
+        jobs.extend((1..MANY).map(|_| spawn(None)));
+        handle.stop(id).unwrap();
+        assert!(left.next() > MANY - 1000);
+        for job in jobs {
+            assert_eq!(job.unwrap().wait(), Err(Error::Gone));
+        }
+    });
+}
+
 type Wait = fn(turnwheel::Reply<u32>) -> Result<u32, Error>;
 
 /// Has a job on every thread that its owners may hold, and lets each wait for a job of its own.

@@ -25,6 +25,8 @@ use super::{Error, Events, Handle, ProcessorId, Report};
 use crate::sync::{Arc, Condvar, Mutex};
 
 const REPLY: &str = "a waker or Drop at the end of a job";
+/// The most jobs of a stopped owner that are removed under one hold of the lock.
+const REMOVALS_AT_ONCE: usize = 256;
 
 /// Lets a blocking job see that its work is no longer wanted.
 #[derive(Debug, Clone)]
@@ -98,9 +100,12 @@ impl BlockingLane {
         self.threads.load(Ordering::Relaxed) < jobs.threads_wanted()
     }
 
+    /// The lane's threads may come to some of them first, and refuse those themselves.
     pub(crate) fn remove_all(&self, owner: ProcessorId) -> impl Iterator<Item = Arc<dyn Job>> {
-        let jobs = self.edit(|jobs| jobs.remove_all(owner));
-        jobs.into_iter().map(|(job, _)| job)
+        std::iter::repeat_with(move || self.edit(|jobs| jobs.remove_owned(owner, REMOVALS_AT_ONCE)))
+            .take_while(|removed| !removed.is_empty())
+            .flatten()
+            .map(|(job, _)| job)
     }
 
     /// Call it under the lock of the owner's attachment.

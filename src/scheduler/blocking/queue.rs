@@ -46,6 +46,8 @@ pub(super) struct JobQueue<J> {
     /// In the order in which they started.
     running: Vec<Running>,
     owners: BTreeMap<ProcessorId, Owner>,
+    /// How many of them have a job waiting.
+    owners_waiting: usize,
     lines: BTreeMap<(GroupNumber, u64), ProcessorId>,
     shares: Shares,
     /// Numbers both jobs and places.
@@ -60,6 +62,7 @@ impl<J> JobQueue<J> {
             waiting: BTreeMap::new(),
             running: Vec::new(),
             owners: BTreeMap::new(),
+            owners_waiting: 0,
             lines: BTreeMap::new(),
             shares: Shares::default(),
             arrivals: 0,
@@ -93,16 +96,22 @@ impl<J> JobQueue<J> {
         !self.lines.is_empty()
     }
 
-    /// An owner may have as many waiting as there is room left. Out of twice `max_jobs`, that is
-    /// `max_jobs` for one alone, and each greedy one after it leaves half of what it found.
+    /// A full queue still takes the jobs of an owner that has less than an equal part of it, or a
+    /// greedy one would lock the others out. Each leaves half of what it finds of twice `max_jobs`.
+    fn has_room_for(&self, owner: ProcessorId) -> bool {
+        let own = self.owners.get(&owner).map_or(0, |it| it.waiting);
+        let equal_part = || self.max_jobs / (self.owners_waiting + usize::from(own == 0));
+        self.waiting() < self.max_jobs
+            || own < equal_part().min(self.max_jobs.saturating_mul(2) - self.waiting())
+    }
+
     pub(super) fn push(
         &mut self,
         owner: ProcessorId,
         group: GroupNumber,
         job: J,
     ) -> Result<JobId, Error> {
-        let room = self.max_jobs.saturating_mul(2) - self.waiting();
-        if self.owners.get(&owner).map_or(0, |it| it.waiting) >= room {
+        if !self.has_room_for(owner) {
             return Err(Error::TooManyJobs);
         }
         self.arrivals += 1;
@@ -162,9 +171,11 @@ impl<J> JobQueue<J> {
         Some(job)
     }
 
-    pub(super) fn remove_all(&mut self, owner: ProcessorId) -> Vec<J> {
-        let ids = Vec::from_iter(self.waiting.range(jobs_of(owner)).map(|(&id, _)| id));
-        self.change(owner, Place::Kept, |owner| owner.waiting = 0);
+    /// Takes up to `limit` of an owner's waiting jobs, oldest first.
+    pub(super) fn remove_owned(&mut self, owner: ProcessorId, limit: usize) -> Vec<J> {
+        let owned = self.waiting.range(jobs_of(owner)).take(limit);
+        let ids = Vec::from_iter(owned.map(|(&id, _)| id));
+        self.change(owner, Place::Kept, |owner| owner.waiting -= ids.len());
         (ids.iter().filter_map(|id| self.waiting.remove(id))).collect()
     }
 
@@ -219,7 +230,9 @@ impl<J> JobQueue<J> {
         if let Some(old_place) = old_place {
             self.lines.remove(&(old_group, old_place));
         }
+        self.owners_waiting -= usize::from(owner.waiting > 0);
         change(owner);
+        self.owners_waiting += usize::from(owner.waiting > 0);
         let group = owner.group;
         if owner.waiting > 0 && owner.running < threads_per_owner {
             self.arrivals += 1;

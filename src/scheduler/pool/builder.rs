@@ -92,11 +92,10 @@ impl Builder {
         self
     }
 
-    /// The most [blocking jobs](Handle::spawn_blocking) that one owner may have waiting.
-    /// Default: 2²⁰ (a million).
+    /// The most [blocking jobs](Handle::spawn_blocking) waiting in all. Default: 2²⁰ (a million).
     ///
-    /// As many again are kept for the other owners: each may have no more waiting than there is
-    /// room left, out of twice this number.
+    /// The one exception keeps a greedy owner from locking the others out. A full queue still takes
+    /// the jobs of an owner that has less than an equal part of the limit, up to twice the limit in all.
     pub fn max_jobs(mut self, limit: usize) -> Self {
         self.config.max_jobs = limit;
         self
