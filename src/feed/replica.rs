@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::{EventStream, StreamRequest};
+use crate::Group;
 use crate::kv::{
     Bytes, Intent, IntentScan, NoTransactions, Op, Pusher, Snapshot, Span, Timestamp, Value,
 };
@@ -59,6 +60,7 @@ struct State<S> {
     span: Span,
     closed: Timestamp,
     feed: Option<Rangefeed>,
+    group: Option<Group>,
     is_merged_away: bool,
     /// The key and the value of the last op, if that was a write.
     last_write: Option<(Bytes, Value)>,
@@ -72,6 +74,7 @@ impl<S: Storage> Replica<S> {
             span,
             closed,
             feed: None,
+            group: None,
             is_merged_away: false,
             last_write: None,
         });
@@ -82,6 +85,12 @@ impl<S: Storage> Replica<S> {
     /// The range's keys.
     pub fn span(&self) -> Span {
         self.0.state.lock().span.clone()
+    }
+
+    /// Has the range's processor run in `group` from its next start, which is when a subscriber
+    /// finds no other. A replica that is split off later inherits the group.
+    pub fn set_group(&self, group: &Group) {
+        self.0.state.lock().group = Some(group.clone());
     }
 
     /// Looks at the storage between two writes.
@@ -167,7 +176,10 @@ impl<S: Storage> Replica<S> {
             None => {
                 let (intents, pusher) = state.storage.transactions(&state.span);
                 let shared = Arc::downgrade(&self.0);
-                let range = self.0.hub.range(state.span.clone(), state.closed);
+                let mut range = self.0.hub.range(state.span.clone(), state.closed);
+                if let Some(group) = &state.group {
+                    range = range.group(group);
+                }
                 range
                     .on_departure(move || tidy(&shared))
                     .start(intents, pusher)?
@@ -195,7 +207,9 @@ impl<S: Storage> Replica<S> {
         state.stop(Error::Split);
         let storage = split_off(&mut state.storage);
         state.span = left;
-        Ok(Self::new(&self.0.hub, right, state.closed, storage))
+        let right = Self::new(&self.0.hub, right, state.closed, storage);
+        right.0.state.lock().group = state.group.clone();
+        Ok(right)
     }
 
     /// Ends the streams of both, and takes over the keys of `right`, whose data `absorb` moves into

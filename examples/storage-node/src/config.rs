@@ -7,6 +7,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use turnwheel::Pinning;
 
+use crate::policy::Policy;
 use crate::ranges::RangeId;
 
 /// The options of `turnwheel-node serve`.
@@ -24,7 +25,7 @@ pub struct Config {
     /// The Raft address of every node, this one included, in the same order on all of them
     #[arg(long, value_name = "ADDR,ADDR,ADDR", value_delimiter = ',')]
     pub peers: Vec<String>,
-    /// The number of ranges, fixed when the directory is created [default: 256]
+    /// The number of ranges when the directory is created, before any split [default: 256]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub ranges: Option<u32>,
     /// Scheduler workers [default: one for each CPU]
@@ -33,6 +34,9 @@ pub struct Config {
     /// Which CPUs the workers run on: auto, off, or a list such as 0,2
     #[arg(long, value_name = "CPUS", default_value = "auto", value_parser = parse_pinning)]
     pub pinning: Pinning,
+    /// Splits, history and tenants.
+    #[command(flatten)]
+    pub policy: Policy,
     /// No flag sets these.
     #[arg(skip)]
     pub limits: Limits,
@@ -94,7 +98,7 @@ impl Config {
                 "--peers names {peer} twice"
             );
         }
-        Ok(())
+        self.policy.validate()
     }
 }
 
@@ -117,6 +121,6 @@ impl Identity {
 
     /// Whether the range is in this node's even share of the leaders.
     pub fn should_lead(self, range: RangeId) -> bool {
-        u64::from(range) % self.nodes + 1 == self.id
+        range % self.nodes + 1 == self.id
     }
 }

@@ -1,26 +1,33 @@
 //! What all of a node's processors share. It has no socket, file or thread of its own, so the
 //! simulation runs it as it is.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use anyhow::Context;
+use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use turnwheel::kv::Clock;
+use turnwheel::kv::{Clock, Span};
 use turnwheel::mailbox::{self, ByteBudget, Sender};
-use turnwheel::{Events, Handle, ProcessorId, ProcessorOptions, WorkerState};
+use turnwheel::{Events, Group, GroupOptions, Handle, ProcessorId, ProcessorOptions, WorkerState};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::clock::NodeClock;
-use crate::cluster::{Closer, Liveness, Monitor, Position, Promise, Standing, Status};
+use crate::cluster::{Closer, Liveness, Monitor, Promise, Standing, Status};
 use crate::config::Identity;
-use crate::feeds::Feeds;
+use crate::feeds::{Feeds, RangeFeed};
 use crate::metrics::Counters;
 use crate::net::{Body, Envelope, Peers, RaftMessage, RangeMessage};
-use crate::ranges::{RangeId, Ranges};
-use crate::replica::{INPUT, Input, MOVE_LEADER, Replica};
+use crate::policy::Policy;
+use crate::ranges::{END_OF_KEYS, LocalRange, RangeId, Ranges, first_starts};
+use crate::replica::{INPUT, Input, Log, MOVE_LEADER, NewRange, Origin, Outcome, Replica, Write};
 use crate::storage::{DiskQueue, Store};
+use crate::upkeep::Upkeep;
 
 const TICK: Duration = Duration::from_millis(100);
 const MAILBOX_MESSAGES: usize = 16_384;
@@ -71,21 +78,23 @@ pub(crate) struct Surroundings {
     pub queues: Queues,
     pub store: Store,
     pub clock: Arc<dyn Clock>,
+    pub policy: Policy,
 }
 
 pub(crate) struct Host {
     pub identity: Identity,
     /// Random. It tells this process's requests from those of other nodes and earlier starts.
     pub incarnation: u64,
-    pub ranges: Ranges,
+    pub ranges: Arc<Ranges>,
     pub scheduler: Handle,
-    /// By range.
-    pub processors: Vec<ProcessorId>,
-    mailboxes: Vec<Sender<Input>>,
-    positions: Vec<Mutex<Position>>,
+    pub policy: Policy,
+    /// One for each of the policy's tenants.
+    tenant_groups: Vec<Group>,
+    mailbox_budget: ByteBudget,
     /// These two get each message with its sender.
     pub monitor: Sender<(u64, Status)>,
     pub closer: Sender<(u64, Promise)>,
+    pub closer_id: ProcessorId,
     pub store: Store,
     pub disk: Arc<DiskQueue>,
     pub peers: Arc<Peers>,
@@ -99,17 +108,17 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    /// Loads the store, and registers one processor for each range, the monitor and the closer.
+    /// Loads the store, and registers one processor for each range and a few for the whole node.
     pub fn start(surroundings: Surroundings) -> anyhow::Result<Arc<Self>> {
         let Surroundings {
             identity,
             scheduler,
             store,
+            policy,
             ..
         } = surroundings;
-        let count = identity.ranges;
-        let ranges = Ranges { count };
-        let logs = store.load_logs(identity)?;
+        let ranges = Arc::new(Ranges::new(identity.ranges));
+        store.load_horizon()?;
         let clock = NodeClock::new(surroundings.clock, store.clock_floor()?);
         let standing = Standing::default();
         if let Some(membership) = store.membership()? {
@@ -117,47 +126,31 @@ impl Host {
         }
 
         // A mailbox needs its processor's ID, and the processor needs the mailbox: reserve IDs first.
-        let reserve = |name: String, priority| {
+        let reserve = |name: &str| {
             let options = ProcessorOptions::new().name(name);
-            scheduler.reserve(options.ticks(true).priority(priority))
+            scheduler.reserve(options.ticks(true).priority(true))
         };
-        let budget = ByteBudget::new(MAILBOX_BYTES);
-        let (mut processors, mut mailboxes, mut reserved) = (Vec::new(), Vec::new(), Vec::new());
-        for range in 0..=ranges.liveness() {
-            // The liveness range waits neither for the others' runs nor for their memory.
-            let is_liveness = range == ranges.liveness();
-            let mut mailbox = mailbox::Builder::new(MAILBOX_MESSAGES);
-            if !is_liveness {
-                mailbox = mailbox.budget(&budget);
-            }
-            let reservation = reserve(format!("range {range}"), is_liveness)?;
-            let id = reservation.id();
-            let (sender, receiver) = mailbox.build_sized(&scheduler, id, INPUT, Input::size);
-            processors.push(id);
-            mailboxes.push(sender);
-            reserved.push((range, reservation, receiver));
-        }
-        let (monitor, closer) = (
-            reserve("monitor".into(), true)?,
-            reserve("closer".into(), true)?,
-        );
+        let (monitor, closer) = (reserve("monitor")?, reserve("closer")?);
         let mailbox = || mailbox::Builder::new(NODE_MAILBOX_MESSAGES);
         let (to_monitor, for_monitor) = mailbox().build(&scheduler, monitor.id(), INPUT);
         let (to_closer, for_closer) = mailbox().build(&scheduler, closer.id(), INPUT);
 
-        let replicas = processors.iter().zip(&logs).take(count as usize);
-        let replicas = replicas.map(|(&id, log)| (id, log.applied()));
+        let tenant_groups = policy.tenants.iter().map(|tenant| {
+            let options = GroupOptions::new().name(format!("tenant {}", tenant.prefix));
+            scheduler.create_group(options.shares(tenant.shares))
+        });
         let host = Arc::new(Self {
-            feeds: Feeds::new(&scheduler, &store, &clock, ranges, replicas)?,
+            feeds: Feeds::new(&scheduler, &store, &clock, &ranges)?,
+            tenant_groups: tenant_groups.collect::<Result<_, _>>()?,
             identity,
             incarnation: surroundings.incarnation,
             ranges,
             scheduler,
-            positions: logs.iter().map(|_| Mutex::default()).collect(),
-            processors,
-            mailboxes,
+            policy,
+            mailbox_budget: ByteBudget::new(MAILBOX_BYTES),
             monitor: to_monitor,
             closer: to_closer,
+            closer_id: closer.id(),
             store,
             disk: surroundings.queues.disk,
             peers: surroundings.queues.peers,
@@ -167,22 +160,127 @@ impl Host {
             downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
             counters: Counters::default(),
         });
-        for ((range, reservation, mailbox), log) in reserved.into_iter().zip(logs) {
-            let id = reservation.start(Replica::new(Arc::clone(&host), range, log, mailbox)?)?;
-            host.scheduler.schedule(id, INPUT)?;
-        }
+        host.start_stored_ranges()?;
+        let background = GroupOptions::new().name("upkeep").background(true);
+        let background = host.scheduler.create_group(background)?;
+        let upkeep = ProcessorOptions::new().name("upkeep").ticks(true);
+        host.scheduler
+            .register_with(upkeep.group(&background), Upkeep::new(Arc::clone(&host)))?;
         closer.start(Closer::new(Arc::clone(&host), for_closer))?;
         let monitor = monitor.start(Monitor::new(Arc::clone(&host), for_monitor))?;
         host.scheduler.schedule(monitor, Events::REQUEST)?;
         Ok(host)
     }
 
-    pub fn mailbox(&self, range: RangeId) -> &Sender<Input> {
-        &self.mailboxes[range as usize]
+    fn start_stored_ranges(self: &Arc<Self>) -> anyhow::Result<()> {
+        let mut logs = self.store.load_logs(self.identity)?;
+        let mut take_log = |id| logs.remove(&id).context("a range's state is missing");
+        let mut starts = BTreeMap::from_iter(first_starts(self.identity.ranges));
+        starts.extend(
+            self.store
+                .splits()?
+                .into_iter()
+                .map(|it| (it.key, it.range)),
+        );
+        let ends = Vec::from_iter(starts.keys().skip(1).cloned().chain([END_OF_KEYS]));
+        for ((start, id), end) in starts.into_iter().zip(ends) {
+            let (span, log) = (Span::new(start, end)?, take_log(id)?);
+            let feed = self.feeds.of_stored_range(span.clone(), log.applied());
+            self.start_range(id, Some((span, feed)), log, Origin::Store)?;
+        }
+        let liveness = self.ranges.liveness();
+        self.start_range(liveness, None, take_log(liveness)?, Origin::Store)?;
+        anyhow::ensure!(
+            logs.is_empty(),
+            "the store has more ranges than the FORMAT file says"
+        );
+        Ok(())
     }
 
-    pub fn position(&self, range: RangeId) -> MutexGuard<'_, Position> {
-        self.positions[range as usize].lock()
+    /// Called by the disk thread once the split can be read from the store.
+    pub fn split_off(self: &Arc<Self>, parent: RangeId, new: NewRange) -> anyhow::Result<()> {
+        let (parent, split) = (self.range(parent), new.split);
+        let log = Log::new(self.identity.nodes, split.first_state());
+        let keys = parent.feed().split(&split)?;
+        if let Err(error) = self.start_range(split.range, Some(keys), log, new.origin) {
+            return match error.downcast_ref() {
+                Some(turnwheel::Error::ShuttingDown) => Ok(()),
+                _ => Err(error),
+            };
+        }
+        parent.feed().forget_split(&split);
+        if let Some(client) = new.client {
+            let _ = client.send(Outcome::Written(split.timestamp));
+        }
+        Ok(())
+    }
+
+    /// Only the liveness range has no `keys`. It waits neither for the others' runs nor for their
+    /// memory.
+    fn start_range(
+        self: &Arc<Self>,
+        id: RangeId,
+        keys: Option<(Span, RangeFeed)>,
+        log: Log,
+        origin: Origin,
+    ) -> anyhow::Result<()> {
+        let mut options = ProcessorOptions::new().name(format!("range {id}"));
+        let mut mailbox = mailbox::Builder::new(MAILBOX_MESSAGES);
+        let (mut start, mut end) = Default::default();
+        if let Some((span, feed)) = &keys {
+            (start, end) = (span.start().clone(), span.end().clone());
+            mailbox = mailbox.budget(&self.mailbox_budget);
+            if let Some(tenant) = self.policy.tenant_of(span.start()) {
+                options = options.group(&self.tenant_groups[tenant]);
+                feed.set_group(&self.tenant_groups[tenant]);
+            }
+        }
+        let options = options.ticks(true).priority(keys.is_none());
+        let reservation = self.scheduler.reserve(options)?;
+        let processor = reservation.id();
+        let (mailbox, receiver) =
+            mailbox.build_sized(&self.scheduler, processor, INPUT, Input::size);
+        let range = Arc::new(LocalRange {
+            id,
+            start,
+            processor,
+            mailbox,
+            position: Mutex::default(),
+            leader: AtomicU64::default(),
+            feed: keys.map(|(_, feed)| feed),
+        });
+        let shared = Arc::clone(&range);
+        let replica = Replica::new(Arc::clone(self), shared, end, log, origin, receiver)?;
+        self.ranges.insert(range);
+        reservation.start(replica)?;
+        Ok(self.scheduler.schedule(processor, INPUT)?)
+    }
+
+    /// `id` must be that of a replica on this node.
+    pub fn range(&self, id: RangeId) -> Arc<LocalRange> {
+        self.ranges.get(id).expect("a range never goes away")
+    }
+
+    pub fn mailbox(&self, range: RangeId) -> Sender<Input> {
+        self.range(range).mailbox.clone()
+    }
+
+    #[cfg(test)]
+    pub fn position(&self, range: RangeId) -> crate::cluster::Position {
+        *self.range(range).position.lock()
+    }
+
+    /// The request that makes a range begin at `key`.
+    pub fn split_at(&self, key: Bytes) -> Write {
+        Write {
+            new_range: Some(xxh3_64_with_seed(&key, self.incarnation) | 1 << 63),
+            ..Write::new(key, None, None)
+        }
+    }
+
+    /// The clock's wall time, or just above that of a write that a faster clock stamped.
+    pub fn present(&self) -> u64 {
+        self.clock.now().wall.max(self.feeds.newest_wall() + 1)
     }
 
     /// Queues a message for another node. False if its queue is full, or there is no such node.
@@ -228,7 +326,8 @@ impl Host {
     /// Has every range that is led here look for a successor.
     pub fn begin_to_leave(&self) {
         self.standing.leave();
-        self.scheduler.schedule_many(&self.processors, MOVE_LEADER);
+        self.scheduler
+            .schedule_many(&self.ranges.processors(), MOVE_LEADER);
     }
 }
 

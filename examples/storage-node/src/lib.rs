@@ -12,12 +12,16 @@ pub mod load;
 mod metrics;
 mod net;
 mod node;
+mod policy;
 mod ranges;
+mod reading;
 mod replica;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod upkeep;
 
 pub use config::{Config, Limits};
 pub use node::Node;
+pub use policy::{Policy, Tenant};
 pub use storage::FsyncHook;

@@ -25,6 +25,7 @@ pub(crate) struct Counters {
     pub unapplied_bytes: AtomicUsize,
     pub log_entries: AtomicUsize,
     pub snapshots: AtomicUsize,
+    pub versions_deleted: AtomicUsize,
 }
 
 /// Prometheus' text format, in which the names that end in `_total` are counters.
@@ -57,11 +58,12 @@ pub(crate) fn render(host: &Host, feeds: usize) -> String {
     count("node_awake_ranges", &counters.awake_ranges, "Ranges that tick, the liveness range included.");
     count("node_lagging_ranges", &counters.lagging_ranges, "Ranges that have yet to catch up.");
     count("node_snapshots_total", &counters.snapshots, "Snapshots taken from other nodes.");
+    count("node_versions_deleted_total", &counters.versions_deleted, "Old versions deleted here.");
     count("node_log_entries", &counters.log_entries, "Log entries on disk.");
     count("node_unapplied_bytes", &counters.unapplied_bytes, "Log entries held in memory.");
     page.add("node_disk_queue_bytes", host.disk.bytes(), "Writes that wait for the disk.");
     page.add("node_feeds", feeds, "Open feeds.");
-    page.add("node_ranges", host.ranges.count, "Data ranges.");
+    page.add("node_ranges", host.ranges.count(), "Data ranges.");
     page.add("node_live_nodes", host.liveness.count_alive(), "Nodes heard from lately.");
 
     let scheduler = host.scheduler.metrics();

@@ -57,6 +57,7 @@ impl Node {
             queues,
             store: directory.store.clone(),
             clock: Arc::new(SystemClock),
+            policy: config.policy.clone(),
         };
         let host = Host::start(surroundings).with_context(cannot_open)?;
 

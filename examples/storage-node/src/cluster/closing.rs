@@ -1,6 +1,6 @@
 //! Closes a timestamp on idle ranges without waking them.
 //!
-//! A node with feeds asks every node to promise a time T: to store it as the floor of its clock,
+//! A node with feeds or scans asks every node to promise a time T: to store it as the floor of its clock,
 //! and then to report each range's term and, where it leads, the end of its log. T is closed for a
 //! range once this node has applied that leader's log, and a quorum has reported no higher term:
 //!
@@ -10,17 +10,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use turnwheel::kv::{Clock, Timestamp};
+use turnwheel::kv::{Span, Timestamp};
 use turnwheel::mailbox::Receiver;
-use turnwheel::{Context, Events, Processor};
+use turnwheel::{Context, Events, Processor, Reply};
 
+use crate::feeds::RangeFeed;
 use crate::host::Host;
 use crate::net::Body;
 use crate::ranges::RangeId;
 use crate::storage::{Applied, DiskWrite};
 
 const JOB_DONE: Events = Events::USER_0;
+/// A read waits: ask again as soon as the last promises have closed everything.
+pub(crate) const HURRY: Events = Events::USER_1;
 /// Each closed range costs its feeds a checkpoint, so a wide span is closed less often.
 const RANGES_PER_TICK: u32 = 250;
 const MIN_INTERVAL_TICKS: u32 = 2;
@@ -40,7 +44,7 @@ pub(crate) struct CloseRequest {
     from: u64,
     incarnation: u64,
     wall: u64,
-    ranges: Range<RangeId>,
+    keys: Range<Bytes>,
 }
 
 impl CloseRequest {
@@ -58,15 +62,17 @@ impl CloseRequest {
     }
 
     pub fn answer(self, host: &Host) {
-        let ranges = self.ranges.start..self.ranges.end.min(host.ranges.count);
         // A replica that has only just rejoined may not have taken up its first term yet.
         let first_term = host.standing.membership().map_or(0, |it| it.first_term);
-        let position = |range| {
-            let mut position = *host.position(range);
-            position.term = position.term.max(first_term);
-            position
-        };
-        let (asker, positions) = (self.from, ranges.map(position).collect());
+        let (asker, mut positions) = (self.from, Vec::new());
+        if let Ok(span) = Span::new(self.keys.start.clone(), self.keys.end.clone()) {
+            host.ranges.visit(&span, |range| {
+                let mut position = *range.position.lock();
+                position.term = position.term.max(first_term);
+                positions.push((range.id, position));
+            });
+        }
+        positions.sort_unstable_by_key(|&(range, _)| range);
         let promise = Promise {
             request: self,
             positions,
@@ -83,45 +89,79 @@ impl CloseRequest {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Promise {
     request: CloseRequest,
-    positions: Vec<Position>,
+    /// Sorted.
+    positions: Vec<(RangeId, Position)>,
 }
 
 impl Promise {
     fn position(&self, range: RangeId) -> Option<Position> {
-        let offset = range.checked_sub(self.request.ranges.start)?;
-        self.positions.get(offset as usize).copied()
+        let found = self.positions.binary_search_by_key(&range, |it| it.0);
+        Some(self.positions[found.ok()?].1)
     }
 }
 
-/// The highest time that `promises` close for a replica that has got as far as `applied`.
+/// A time that is closed for a replica once it has applied a leader's log up to `index`.
+#[derive(Clone, Copy)]
+pub(crate) struct Closing {
+    timestamp: Timestamp,
+    term: u64,
+    index: u64,
+}
+
+/// The highest time that `promises` close under the leader of the last entry that was `applied`.
 fn closed_by(
     promises: &[Arc<Promise>],
     quorum: usize,
     range: RangeId,
     applied: Applied,
-) -> Option<Timestamp> {
+) -> Option<Closing> {
     let reports = || {
         let all = promises.iter();
         let all = all.filter_map(|it| Some((it.request.wall, it.position(range)?)));
         all.filter(|(_, position)| position.term <= applied.term)
     };
-    let (leaders_wall, _) = reports().find(|(_, position)| {
-        position.term == applied.term && position.leads_up_to.is_some_and(|it| it <= applied.index)
+    let (leaders_wall, index) = reports().find_map(|(wall, position)| {
+        Some((wall, position.leads_up_to?)).filter(|_| position.term == applied.term)
     })?;
     let has_quorum = |&wall: &u64| reports().filter(|it| it.0 >= wall).count() >= quorum;
     let quorums_wall = reports().map(|it| it.0).filter(has_quorum).max()?;
-    Some(Timestamp::from_wall(leaders_wall.min(quorums_wall)))
+    Some(Closing {
+        timestamp: Timestamp::from_wall(leaders_wall.min(quorums_wall)),
+        term: applied.term,
+        index,
+    })
 }
 
-/// The processor that asks for promises while there are feeds, and passes on what they close.
+/// A replica that is always a little behind never reaches the newest promise's index. So it
+/// awaits the first that it has not reached.
+fn close(feed: &RangeFeed, range: RangeId, promises: &[Arc<Promise>], quorum: usize) {
+    let mut progress = feed.progress();
+    let applied = progress.applied;
+    let awaited = progress.awaited.filter(|it| it.term == applied.term);
+    let known = [awaited, closed_by(promises, quorum, range, applied)];
+    let known = || known.into_iter().flatten();
+    progress.awaited = known().find(|it| it.index > applied.index);
+    drop(progress);
+    let reached = known().filter(|it| it.index <= applied.index);
+    if let Some(closed) = reached.map(|it| it.timestamp).max() {
+        feed.close(closed);
+    }
+}
+
+/// The processor that asks for promises while a span is watched, and passes on what they close.
 pub(crate) struct Closer {
     host: Arc<Host>,
     mailbox: Receiver<(u64, Promise)>,
     /// The latest from each node.
     promises: Vec<Option<Arc<Promise>>>,
     ticks_since_asking: u32,
+    interval_ticks: u32,
+    /// The span and the wall time of the last request.
+    asked: Option<(Span, u64)>,
+    is_satisfied: bool,
     has_news: bool,
-    job_runs: bool,
+    /// It tells the time that is closed in the whole span.
+    job: Option<Reply<Timestamp>>,
 }
 
 impl Closer {
@@ -131,33 +171,44 @@ impl Closer {
             host,
             mailbox,
             ticks_since_asking: MAX_INTERVAL_TICKS,
+            interval_ticks: MIN_INTERVAL_TICKS,
+            asked: None,
+            is_satisfied: true,
             has_news: false,
-            job_runs: false,
+            job: None,
         }
     }
 
-    fn tick(&mut self, ticks: u32) {
+    fn ask_if_due(&mut self, is_hurried: bool) {
         let host = &self.host;
-        let Some(ranges) = host.feeds.watched_ranges() else {
+        let Some(span) = host.feeds.watched_span() else {
             // The next feed need not wait for its first checkpoint.
-            self.ticks_since_asking = MAX_INTERVAL_TICKS;
+            (self.ticks_since_asking, self.is_satisfied) = (MAX_INTERVAL_TICKS, true);
             return;
         };
         // By now this node may have applied what the leaders were still committing.
-        self.has_news |= self.ticks_since_asking < MIN_INTERVAL_TICKS;
-        self.ticks_since_asking += ticks;
-        let interval = ranges.len() as u32 / RANGES_PER_TICK;
-        if self.ticks_since_asking < interval.clamp(MIN_INTERVAL_TICKS, MAX_INTERVAL_TICKS) {
+        self.has_news |= is_hurried || self.ticks_since_asking <= MIN_INTERVAL_TICKS;
+        let is_new = self.asked.as_ref().is_none_or(|it| !it.0.contains(&span));
+        let interval = match (is_hurried, is_new) {
+            (true, _) if self.is_satisfied => 0,
+            (true, _) | (_, true) => MIN_INTERVAL_TICKS,
+            _ => self.interval_ticks,
+        };
+        if self.ticks_since_asking < interval {
             return;
         }
-        self.ticks_since_asking = 0;
+        let mut ranges = 0;
+        host.ranges.visit(&span, |_| ranges += 1);
+        self.interval_ticks =
+            (ranges / RANGES_PER_TICK).clamp(MIN_INTERVAL_TICKS, MAX_INTERVAL_TICKS);
         let request = CloseRequest {
             from: host.identity.id,
             incarnation: host.incarnation,
-            // A write that a faster clock stamped should not wait for this one.
-            wall: host.clock.now().wall.max(host.feeds.newest_wall() + 1),
-            ranges,
+            wall: host.present(),
+            keys: span.start().clone()..span.end().clone(),
         };
+        (self.ticks_since_asking, self.is_satisfied) = (0, false);
+        self.asked = Some((span, request.wall));
         // A node that promises and then loses its directory learns the floor again from this one.
         host.clock.raise_floor(request.wall);
         for node in host.identity.others() {
@@ -168,18 +219,19 @@ impl Closer {
 
     /// In the blocking lane, because the disk thread reads the store under the feeds' locks.
     fn start_job(&mut self, cx: &Context<'_>) {
+        let Some((span, _)) = self.asked.clone() else {
+            return;
+        };
         let host = Arc::clone(&self.host);
         let promises: Vec<_> = self.promises.iter().flatten().cloned().collect();
         let job = cx.handle().spawn_blocking(cx.id(), JOB_DONE, move |_| {
-            let quorum = host.identity.quorum();
-            for range in host.feeds.watched_ranges().unwrap_or_default() {
-                let published = host.feeds.published(range);
-                if let Some(closed) = closed_by(&promises, quorum, range, published) {
-                    host.feeds.close(range, closed);
-                }
-            }
+            let ranges = host.ranges.overlapping(&span).into_iter();
+            ranges.fold(Timestamp::MAX, |lowest, range| {
+                close(range.feed(), range.id, &promises, host.identity.quorum());
+                lowest.min(range.feed().progress().promised)
+            })
         });
-        (self.job_runs, self.has_news) = (job.is_ok(), false);
+        (self.job, self.has_news) = (job.ok(), false);
     }
 }
 
@@ -195,11 +247,18 @@ impl Processor for Closer {
                 self.has_news = true;
             }
         });
-        if events.contains(Events::TICK) {
-            self.tick(cx.ticks());
+        if let Some(closed) = self.job.as_mut().and_then(Reply::try_take) {
+            let asked = self.asked.as_ref().map_or(0, |it| it.1);
+            self.is_satisfied = closed.is_ok_and(|closed| closed.wall >= asked);
+            self.job = None;
         }
-        self.job_runs &= !events.contains(JOB_DONE);
-        if self.has_news && !self.job_runs {
+        if events.contains(Events::TICK) {
+            self.ticks_since_asking = self.ticks_since_asking.saturating_add(cx.ticks());
+        }
+        if events.intersects(Events::TICK | HURRY) {
+            self.ask_if_due(events.contains(HURRY));
+        }
+        if self.has_news && self.job.is_none() {
             self.start_job(cx);
         }
         unfinished
@@ -218,9 +277,9 @@ mod tests {
                 from: 1,
                 incarnation: 0,
                 wall,
-                ranges: 0..1,
+                keys: Bytes::new()..Bytes::new(),
             };
-            let positions = vec![Position { term, leads_up_to }];
+            let positions = vec![(0, Position { term, leads_up_to })];
             Arc::new(Promise { request, positions })
         };
         let applied = Applied {
@@ -229,7 +288,8 @@ mod tests {
             ..Applied::default()
         };
         let promises: Vec<_> = reports.iter().map(promise).collect();
-        closed_by(&promises, 2, 0, applied).map(|it| it.wall)
+        let reached = closed_by(&promises, 2, 0, applied).filter(|it| it.index <= applied.index);
+        reached.map(|it| it.timestamp.wall)
     }
 
     #[test]

@@ -77,7 +77,8 @@ impl Standing {
 /// Lets the ranges start, now that `membership` is durable.
 pub(crate) fn take_part(host: &Host, membership: Membership) {
     host.standing.set_membership(membership);
-    host.scheduler.schedule_many(&host.processors, INPUT);
+    host.scheduler
+        .schedule_many(&host.ranges.processors(), INPUT);
 }
 
 /// A node's answer to an empty one.

@@ -10,7 +10,7 @@ use turnwheel::{Context, Events, Processor};
 use super::joining::{Joining, Status};
 use super::liveness::ANNOUNCE_TICKS;
 use crate::host::Host;
-use crate::ranges::RangeId;
+use crate::ranges::all_keys;
 use crate::replica::{ANNOUNCE, LIVENESS_CHANGED, MOVE_LEADER};
 
 /// How many of its own ranges the node looks at after each announcement.
@@ -22,7 +22,7 @@ pub(crate) struct Monitor {
     joining: Option<Joining>,
     alive: Vec<bool>,
     ticks_since_announcing: u32,
-    next_to_reclaim: RangeId,
+    next_to_reclaim: usize,
 }
 
 impl Monitor {
@@ -48,7 +48,7 @@ impl Monitor {
         let host = &self.host;
         // The first announcement gives the cluster its ID.
         if is_due || host.standing.cluster().is_none() {
-            let liveness_range = host.processors[host.ranges.liveness() as usize];
+            let liveness_range = host.range(host.ranges.liveness()).processor;
             // This fails only during shutdown.
             let _ = cx.schedule(liveness_range, ANNOUNCE);
         }
@@ -60,7 +60,7 @@ impl Monitor {
             info!(?live_nodes, "a node went or returned");
             self.alive = alive;
             cx.handle()
-                .schedule_many(&host.processors, LIVENESS_CHANGED);
+                .schedule_many(&host.ranges.processors(), LIVENESS_CHANGED);
         }
     }
 
@@ -70,14 +70,21 @@ impl Monitor {
         if host.health().is_err() || !host.liveness.is_prompt(host.identity.id) {
             return;
         }
-        let all = self.next_to_reclaim..=host.ranges.liveness();
-        let mut own = all.filter(|&range| host.identity.should_lead(range));
-        for range in own.by_ref().take(RECLAIMED_AT_ONCE) {
-            if host.position(range).leads_up_to.is_none() {
-                let _ = cx.schedule(host.processors[range as usize], MOVE_LEADER);
+        let (mut own, mut chosen) = (0, vec![host.range(host.ranges.liveness())]);
+        chosen.retain(|range| host.identity.should_lead(range.id));
+        let turn = self.next_to_reclaim..self.next_to_reclaim + RECLAIMED_AT_ONCE;
+        host.ranges.visit(&all_keys(), |range| {
+            if host.identity.should_lead(range.id) {
+                chosen.extend(turn.contains(&own).then(|| Arc::clone(range)));
+                own += 1;
+            }
+        });
+        for range in chosen {
+            if range.position.lock().leads_up_to.is_none() {
+                let _ = cx.schedule(range.processor, MOVE_LEADER);
             }
         }
-        self.next_to_reclaim = own.next().unwrap_or(0);
+        self.next_to_reclaim = if turn.end < own { turn.end } else { 0 };
     }
 }
 

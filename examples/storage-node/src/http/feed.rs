@@ -17,59 +17,35 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep_until};
 use turnwheel::feed::{Client, Item};
-use turnwheel::kv::{Span, Timestamp};
+use turnwheel::kv::Timestamp;
 use turnwheel::rangefeed::Event;
 
-use super::{App, Refusal, percent_decode};
+use super::query::Query;
+use super::scan::check_horizon;
+use super::{App, Refusal};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 /// The limits of one chunk of the response, after which other connections get their turn.
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNK_ITEMS: usize = 256;
 
-struct Query {
-    span: Span,
-    since: Option<Timestamp>,
-    diff: bool,
-}
-
-fn parse_query(app: &App, query: &str) -> Result<Query, Refusal> {
-    let ranges = app.host.ranges;
-    let (mut start, mut end) = (Bytes::new(), Bytes::from(ranges.start(ranges.count)));
-    let (mut since, mut diff) = (None, false);
-    for parameter in query.split('&').filter(|it| !it.is_empty()) {
-        let (name, text) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let value = percent_decode(name, &text.replace('+', " "))?;
-        let invalid = |why: &str| Refusal::bad_request(format!("`{name}` is invalid: {why}"));
-        match (name, &*String::from_utf8_lossy(&value)) {
-            ("start" | "end", "") => {}
-            ("start", _) => start = value.clone(),
-            ("end", _) => end = value.clone(),
-            ("since", text) => match text.parse::<Timestamp>() {
-                Ok(timestamp) => since = Some(timestamp),
-                Err(error) => return Err(invalid(&error.to_string())),
-            },
-            ("diff", text) => diff = text.parse().map_err(|_| invalid("use true or false"))?,
-            _ => return Err(invalid("the parameters are start, end, since and diff")),
-        }
-    }
-    let span = Span::new(start, end);
-    let span = span.map_err(|_| Refusal::bad_request("`start` must be below `end`"))?;
-    Ok(Query { span, since, diff })
-}
-
 pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Response, Refusal> {
-    let query = parse_query(&app, uri.query().unwrap_or(""))?;
+    let query = Query::parse(&uri, &["start", "end", "since", "diff"])?;
+    let (span, since) = (query.span()?, query.timestamp("since")?);
+    let diff = query.value("diff", "use true or false")?.unwrap_or(false);
+    if let Some(since) = since {
+        check_horizon(since, app.host.store.horizon().offered())?;
+    }
     let slot = Arc::clone(&app.feed_slots).try_acquire_owned();
     let slot = slot.map_err(|_| app.unavailable("overloaded: too many feeds"))?;
-    let (builder, complete_above) = app.host.feeds.client(query.span, query.since);
+    let (builder, complete_above) = app.host.feeds.client(span, since);
     let client = builder
-        .diff(query.diff)
+        .diff(diff)
         .build()
         .map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     let feed = Feed {
         app,
-        diff: query.diff,
+        diff,
         client,
         checkpoints: timer(CHECKPOINT_INTERVAL),
         complete_above,
@@ -188,7 +164,8 @@ async fn next_item(client: &mut Client) -> FeedResult<Item> {
     .await
 }
 
-fn field(name: &str, bytes: Option<Bytes>) -> String {
+/// A field of a JSON object.
+pub(super) fn field(name: &str, bytes: Option<Bytes>) -> String {
     let Some(bytes) = bytes else {
         return format!("\"{name}\":null");
     };

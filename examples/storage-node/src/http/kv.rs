@@ -14,28 +14,44 @@ use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
-use turnwheel::kv::Timestamp;
+use turnwheel::kv::{Span, Timestamp};
 
 use super::conditions::{entity_tag, parse_condition};
+use super::query::Query;
+use super::scan::{check_horizon, settle};
 use super::{App, Refusal, json_response, percent_decode};
 use crate::ranges::MAX_VALUE_BYTES;
 use crate::replica::{Input, Outcome, Write};
 
 /// For the range's answer. It outlasts a change of leader.
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// What a request costs besides its value: the key, the head and the connection's buffers.
-const OVERHEAD_BYTES: usize = 32 << 10;
+pub(super) const OVERHEAD_BYTES: usize = 32 << 10;
 
 pub(super) async fn get(
     State(app): State<Arc<App>>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let (key, condition) = (parse_key(&uri)?, parse_condition(&headers)?);
+    let at = Query::parse(&uri, &["at"]).map_err(|Refusal(status, cause)| {
+        Refusal(status, format!("{cause}; in a key, write ? as %3F"))
+    })?;
+    let at = at.timestamp("at")?;
+    let (key, condition) = (key_in_path(&uri)?, parse_condition(&headers)?);
     let mut permit = admit(&app, OVERHEAD_BYTES)?;
-    ask_range(&app, &key, Input::Read, "timed out waiting for a quorum").await?;
+    let reading = if at.is_some() {
+        Some(settle(&app, Span::point(key.clone()), at).await?)
+    } else {
+        let read = |client| Input::Read(key.clone(), client);
+        ask_range(&app, &key, read, "timed out waiting for a quorum").await?;
+        None
+    };
     let read = tokio::task::spawn_blocking(move || {
-        let found = app.host.store.value_before(&key, Timestamp::MAX);
+        let store = &app.host.store;
+        let found = store.value_before(&key, at.map_or(Timestamp::MAX, Timestamp::next));
+        if let Some((at, _reading)) = reading {
+            check_horizon(at, store.horizon().complete())?;
+        }
         let missing = || Refusal(StatusCode::NOT_FOUND, "no such key".into());
         let (value, written) = found.map_err(internal_error)?.ok_or_else(missing)?;
         let tag = [(ETAG, entity_tag(written))];
@@ -117,15 +133,15 @@ fn condition_failed() -> Refusal {
 }
 
 /// Puts a request in the mailbox of the key's range, and waits for the answer.
-async fn ask_range<T>(
+pub(super) async fn ask_range<T>(
     app: &App,
     key: &[u8],
     input: impl FnOnce(oneshot::Sender<T>) -> Input,
     timed_out: &str,
 ) -> Result<T, Refusal> {
     let (sender, answer) = oneshot::channel();
-    let mailbox = app.host.mailbox(app.host.ranges.containing(key));
-    if let Err(error) = mailbox.try_send(input(sender)) {
+    let range = app.host.ranges.containing(key);
+    if let Err(error) = range.mailbox.try_send(input(sender)) {
         return Err(app.unavailable(&format!("overloaded: {error}")));
     }
     match timeout(TIMEOUT, answer).await {
@@ -136,9 +152,13 @@ async fn ask_range<T>(
 
 fn parse_key(uri: &Uri) -> Result<Bytes, Refusal> {
     if uri.query().is_some() {
-        let cause = "/kv takes no query; in a key, write ? as %3F";
+        let cause = "a write takes no query; in a key, write ? as %3F";
         return Err(Refusal::bad_request(cause));
     }
+    key_in_path(uri)
+}
+
+fn key_in_path(uri: &Uri) -> Result<Bytes, Refusal> {
     match uri.path().strip_prefix("/kv/") {
         None | Some("") => Err(Refusal::bad_request("the key is empty")),
         Some(key) => percent_decode("the key", key),
@@ -146,9 +166,15 @@ fn parse_key(uri: &Uri) -> Result<Bytes, Refusal> {
 }
 
 /// Reserves memory for a request, or refuses it.
-fn admit(app: &App, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+pub(super) fn admit(app: &App, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
     let permit = Arc::clone(&app.request_bytes).try_acquire_many_owned(bytes as u32);
     permit.map_err(|_| app.unavailable("overloaded: too many requests in progress"))
+}
+
+/// Counts an answer against the requests' memory until it has been sent, but for no more than half.
+pub(super) fn hold(app: &App, body: Bytes) -> Result<Bytes, Refusal> {
+    let permit = admit(app, body.len().min(super::MAX_REQUEST_BYTES / 2))?;
+    Ok(Bytes::from_owner(Admitted(body, permit)))
 }
 
 /// A value that counts against the requests' memory for as long as it is held.
@@ -182,7 +208,7 @@ async fn receive_value(app: &App, body: &mut Body) -> Result<Admitted, Refusal> 
     Ok(Admitted(value.into(), permit))
 }
 
-fn internal_error(error: impl Display) -> Refusal {
+pub(super) fn internal_error(error: impl Display) -> Refusal {
     tracing::error!("a read failed: {error:#}");
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
 }

@@ -3,6 +3,9 @@
 mod conditions;
 mod feed;
 mod kv;
+mod query;
+mod ranges;
+mod scan;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -15,7 +18,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use bytes::Bytes;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -58,6 +61,8 @@ struct App {
     refusal_logged: Mutex<Option<Instant>>,
     request_bytes: Arc<Semaphore>,
     feed_slots: Arc<Semaphore>,
+    scan_slots: Arc<Semaphore>,
+    report_slots: Arc<Semaphore>,
     stopping: watch::Receiver<bool>,
 }
 
@@ -131,14 +136,18 @@ fn router(app: Arc<App>) -> Router {
         .route("/kv/", keys.clone())
         .route("/kv/{*key}", keys)
         .route("/feed", get(feed::get))
+        .route("/scan", get(scan::get))
+        .route("/ranges", get(ranges::list))
+        .route("/ranges/split", post(ranges::split))
+        .route("/hot", get(ranges::hot))
         .route("/health", get(health))
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(async || {
-            let cause = "wrong method: keys take GET, PUT and DELETE, and the rest only GET";
+            let cause = "wrong method: the Allow header lists those that this path takes";
             Refusal(StatusCode::METHOD_NOT_ALLOWED, cause.into())
         })
         .fallback(async || {
-            let cause = "unknown path: there are /kv/KEY, /feed, /health and /metrics";
+            let cause = "unknown path: there are /kv/KEY, /scan, /feed, /ranges, /hot, /health and /metrics";
             Refusal(StatusCode::NOT_FOUND, cause.into())
         })
         .with_state(app)
@@ -159,6 +168,8 @@ impl Server {
             refusal_logged: Mutex::default(),
             request_bytes: Arc::new(Semaphore::new(MAX_REQUEST_BYTES)),
             feed_slots: Arc::new(Semaphore::new(MAX_FEEDS)),
+            scan_slots: Arc::new(Semaphore::new(scan::MAX_SCANS)),
+            report_slots: Arc::new(Semaphore::new(ranges::MAX_REPORTS)),
             stopping,
         });
         Ok(Self {

@@ -52,6 +52,8 @@ pub async fn settle(nodes: &[SocketAddr]) -> anyhow::Result<()> {
 pub struct Cluster {
     /// Each node's HTTP address, which stays the same when it restarts.
     pub http: Vec<SocketAddr>,
+    /// More options of `serve`, for the nodes that start from now on.
+    pub options: Vec<String>,
     program: PathBuf,
     ranges: u32,
     peers: Vec<String>,
@@ -73,6 +75,7 @@ impl Cluster {
             || -> anyhow::Result<Vec<_>> { (0..nodes).map(|_| free_address()).collect() };
         Ok(Self {
             http: addresses()?,
+            options: Vec::new(),
             program: program.as_ref().into(),
             ranges,
             peers: addresses()?.iter().map(ToString::to_string).collect(),
@@ -97,6 +100,7 @@ impl Cluster {
                 .args(["--http", &self.http[node].to_string()])
                 .args(["--ranges", &self.ranges.to_string(), "--dir"])
                 .arg(self.directory(node))
+                .args(&self.options)
                 .env(
                     "RUST_LOG",
                     std::env::var_os("RUST_LOG").unwrap_or("error".into()),

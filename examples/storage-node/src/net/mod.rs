@@ -30,11 +30,9 @@ pub(crate) fn deliver(host: &Host, frame: &[u8]) -> anyhow::Result<()> {
     // Before the message, which may be the vote that lets this node hand out timestamps.
     host.clock.raise_floor(envelope.clock_floor);
     let is_delivered = match envelope.body {
-        Body::Range(range, message) => {
-            ensure!(range <= host.ranges.liveness(), "there is no range {range}");
-            let input = Input::Peer(from, Box::new(message));
-            host.mailbox(range).try_send(input).is_ok()
-        }
+        Body::Range(range, message) => host
+            .ranges
+            .deliver(range, Input::Peer(from, Box::new(message))),
         Body::AskStatus { incarnation } => {
             host.send(from, Body::Status(Status::of(host, incarnation)));
             host.peers.flush();

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use turnwheel::kv::Timestamp;
 
+use crate::ranges::RangeId;
 use crate::storage::StoredTimestamp;
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +41,8 @@ pub(crate) struct Write {
     pub request: RequestId,
     pub key: Bytes,
     pub condition: Option<Box<Condition>>,
+    /// If set, nothing is written: the range splits at `key`, and this is the new one's ID.
+    pub new_range: Option<RangeId>,
     /// `None` deletes. It comes last, so that encoding does not double a buffer of its size.
     pub value: Option<Bytes>,
 }
@@ -51,6 +54,7 @@ impl Write {
             key,
             value,
             condition: condition.map(Box::new),
+            new_range: None,
         }
     }
 

@@ -39,9 +39,12 @@ impl Group {
             .is_some_and(|first| first == 0 || last_term() >= first)
     }
 
-    /// A new cluster deals its leaders out evenly, and need not wait for a timeout.
+    /// A new cluster deals its leaders out evenly, and a split leaves both halves to the leader.
+    /// Neither need wait for a timeout.
     fn should_lead_first(&self) -> bool {
-        self.node.raft.term == 0 && self.host.identity.should_lead(self.range)
+        let term = self.node.raft.term;
+        self.inherited_term == Some(term)
+            || (term == 0 && self.host.identity.should_lead(self.range))
     }
 
     /// Advances Raft's timers by one tick.

@@ -11,10 +11,12 @@ mod quiescence;
 mod ready;
 mod requests;
 mod snapshot;
+mod split;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use raft::eraftpb::{Entry, MessageType};
 use raft::{GetEntriesContext, RawNode, StateRole};
 use turnwheel::mailbox::Receiver;
@@ -28,11 +30,12 @@ use self::requests::Requests;
 pub(crate) use self::requests::{Outcome, ReadRequest, WriteReply};
 use self::snapshot::Download;
 pub(crate) use self::snapshot::{Piece, Pull};
+pub(crate) use self::split::{NewRange, Origin};
 use crate::cluster::Position;
 use crate::host::{Host, fatal};
 use crate::net::{RaftMessage, RangeMessage};
-use crate::ranges::RangeId;
-use crate::storage::HOW_TO_REPLACE;
+use crate::ranges::{LocalRange, RangeId};
+use crate::storage::{HOW_TO_REPLACE, Split};
 
 /// The mailbox has input, or there is something else to look at.
 pub(crate) const INPUT: Events = Events::QUEUED_DATA;
@@ -55,7 +58,7 @@ pub(crate) enum Input {
     /// From this node. Boxed, so that the other inputs don't take its 300 bytes of mailbox.
     Peer(u64, Box<RangeMessage>),
     Write(Write, WriteReply),
-    Read(ReadRequest),
+    Read(Bytes, ReadRequest),
     /// Everything up to this `Ready` of Raft's is durable.
     Synced(u64),
 }
@@ -67,8 +70,24 @@ impl Input {
             + match self {
                 Self::Peer(_, message) => size_of::<RangeMessage>() + message.payload_bytes(),
                 Self::Write(write, _) => write.payload_bytes(),
-                Self::Read(_) | Self::Synced(_) => 0,
+                Self::Read(key, _) => key.len(),
+                Self::Synced(_) => 0,
             }
+    }
+
+    /// The key that a client's request is about.
+    pub fn key(&self) -> Option<&[u8]> {
+        match self {
+            Self::Write(Write { key, .. }, _) | Self::Read(key, _) => Some(key),
+            Self::Peer(..) | Self::Synced(_) => None,
+        }
+    }
+
+    pub fn asks_for_vote(&self) -> bool {
+        use MessageType::{MsgRequestPreVote, MsgRequestVote};
+        matches!(self, Self::Peer(_, message)
+            if matches!(&**message, RangeMessage::Raft(it)
+                if matches!(it.message.msg_type, MsgRequestPreVote | MsgRequestVote)))
     }
 }
 
@@ -81,6 +100,11 @@ pub(crate) struct Replica {
 struct Group {
     host: Arc<Host>,
     range: RangeId,
+    shared: Arc<LocalRange>,
+    /// Where its keys end, as of the last entry that was applied.
+    end: Bytes,
+    /// The term in which this node, as the leader, split the range off.
+    inherited_term: Option<u64>,
     node: RawNode<Log>,
     requests: Requests,
     taken: Taken,
@@ -97,6 +121,8 @@ struct Group {
     replicated: u64,
     fetch: Option<(Reply<anyhow::Result<Vec<Entry>>>, GetEntriesContext)>,
     download: Option<Box<Download>>,
+    /// Those that came with the last download.
+    fetched_splits: Vec<Split>,
     ticks_since_pull: u32,
     /// Whether the `led_ranges` gauge counts this group.
     counted_as_leader: bool,
@@ -115,8 +141,10 @@ enum Lag {
 impl Replica {
     pub fn new(
         host: Arc<Host>,
-        range: RangeId,
+        shared: Arc<LocalRange>,
+        end: Bytes,
         log: Log,
+        origin: Origin,
         mailbox: Receiver<Input>,
     ) -> anyhow::Result<Self> {
         let config = raft::Config {
@@ -133,14 +161,17 @@ impl Replica {
         };
         let counters = &host.counters;
         counters.awake_ranges.fetch_add(1, Relaxed);
-        counters.lagging_ranges.fetch_add(1, Relaxed);
+        if origin == Origin::Store {
+            counters.lagging_ranges.fetch_add(1, Relaxed);
+        }
         counters
             .log_entries
             .fetch_add(log.stored_entries(), Relaxed);
         counters
             .unapplied_bytes
             .fetch_add(log.unapplied_bytes(), Relaxed);
-        host.position(range).term = log.state.term;
+        let (range, term) = (shared.id, log.state.term);
+        shared.position.lock().term = term;
         host.standing.saw_term(log.state.term);
         host.standing.learn_cluster(log.applied().cluster);
 
@@ -149,20 +180,27 @@ impl Replica {
         node.raft.maybe_free_inflight_buffers();
         let group = Group {
             requests: Requests::new(host.incarnation),
-            random: fastrand::Rng::with_seed(host.incarnation ^ u64::from(range)),
+            random: fastrand::Rng::with_seed(host.incarnation ^ range),
             host,
             range,
+            shared,
+            end,
+            inherited_term: (origin == Origin::Leader).then_some(term),
             node,
             taken: Taken::default(),
             read_contexts: 0,
             first_term: None,
             election_timeout: ELECTION_TICKS,
             asleep: false,
-            lag: Lag::Unknown,
+            lag: match origin {
+                Origin::Store | Origin::LaggingReplica => Lag::Unknown,
+                Origin::Follower | Origin::Leader => Lag::None,
+            },
             unsynced: None,
             replicated: 0,
             fetch: None,
             download: None,
+            fetched_splits: Vec::new(),
             ticks_since_pull: 0,
             counted_as_leader: false,
         };
@@ -216,6 +254,7 @@ impl Processor for Replica {
 impl Group {
     fn receive(&mut self, input: Input, cx: &mut Context<'_>) {
         match input {
+            _ if input.key().is_some_and(|key| !self.holds(key)) => self.pass_on(input),
             Input::Peer(..) if self.first_term.is_none() => {}
             Input::Peer(from, message) => match *message {
                 RangeMessage::Raft(message) => self.step(message, cx),
@@ -230,8 +269,8 @@ impl Group {
                 self.requests.add_write(write, client);
                 self.set_asleep(false, cx);
             }
-            Input::Read(client) => {
-                self.requests.add_read(client);
+            Input::Read(key, client) => {
+                self.requests.add_read(key, client);
                 self.set_asleep(false, cx);
             }
             Input::Synced(number) => {

@@ -129,7 +129,7 @@ impl Group {
             return false;
         }
         // A promise to close a timestamp either sees this entry, or is seen by the clock.
-        let mut position = self.host.position(self.range);
+        let mut position = self.shared.position.lock();
         let wall = self.host.clock.now().wall;
         let command = encode(&Command { wall, action });
         let appended = self.node.propose(Vec::new(), command);

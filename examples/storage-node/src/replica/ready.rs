@@ -7,11 +7,11 @@ use raft::{ProgressState, Ready};
 use tracing::info;
 use turnwheel::kv::{Timestamp, Version};
 
-use super::command::{Action, Command};
+use super::command::{Action, Command, Write};
 use super::{Group, Outcome};
 use crate::host::fatal;
 use crate::net::RaftMessage;
-use crate::storage::{Applied, DiskWrite, Mutation};
+use crate::storage::{Applied, DiskWrite, Mutation, Split};
 
 /// The most log entries that one run deletes.
 const MAX_TRUNCATION: u64 = 1024;
@@ -136,11 +136,17 @@ impl Group {
     fn restore(&mut self, snapshot: &Snapshot, write: &mut DiskWrite) {
         let applied: Applied = postcard::from_bytes(&snapshot.data).expect("we encoded it");
         let log = self.node.mut_store();
+        let missed = log.applied().closed.next()..=applied.closed;
         write.overruled = log.restore(applied);
         write.state = Some(log.state);
         write.ends_snapshot = true;
-        self.host.feeds.note_write(self.range, applied.closed);
         self.requests.give_up_sent_writes();
+        for split in std::mem::take(&mut self.fetched_splits) {
+            if missed.contains(&split.timestamp) {
+                self.split(split, None, write);
+            }
+        }
+        self.note_write(applied.closed);
         self.host.counters.snapshots.fetch_add(1, Relaxed);
         info!(range = self.range, index = applied.index, "took a snapshot");
     }
@@ -164,8 +170,34 @@ impl Group {
                 applied.cluster.get_or_insert(incarnation);
                 self.host.liveness.heard_from(node);
             }
+            // Its client has been passed on to the range that has the key now.
+            Action::Write(command) if !self.holds(&command.key) => {}
+            Action::Write(Write {
+                request,
+                key,
+                new_range: Some(range),
+                ..
+            }) => {
+                let client = self.requests.take_client(request);
+                if key != self.shared.start {
+                    info!(range = self.range, new_range = range, "split");
+                    let term = entry.term;
+                    self.split(
+                        Split {
+                            key,
+                            range,
+                            term,
+                            timestamp,
+                        },
+                        client,
+                        write,
+                    );
+                } else if let Some(client) = client {
+                    let _ = client.send(Outcome::Written(timestamp));
+                }
+            }
             Action::Write(command) => {
-                self.host.feeds.note_write(self.range, timestamp);
+                self.note_write(timestamp);
                 let mut client = self.requests.take_client(command.request);
                 if let Some(client) = client.take_if(|_| command.condition.is_none()) {
                     let _ = client.send(Outcome::Written(timestamp));
@@ -185,6 +217,12 @@ impl Group {
         }
     }
 
+    fn note_write(&self, timestamp: Timestamp) {
+        if let Some(feed) = &self.shared.feed {
+            feed.note_write(timestamp);
+        }
+    }
+
     fn wrap(&self, message: Message) -> RaftMessage {
         RaftMessage {
             replicated: self.replicated,
@@ -198,7 +236,8 @@ impl Group {
     /// Tells the rest of the node of a new term or role, before any message tells another node.
     fn publish_role(&mut self) {
         let now = self.position();
-        *self.host.position(self.range) = now;
+        *self.shared.position.lock() = now;
+        self.shared.leader.store(self.node.raft.leader_id, Relaxed);
         self.host.standing.saw_term(now.term);
         let (counters, leads) = (&self.host.counters, self.is_leader());
         if leads && !self.counted_as_leader {

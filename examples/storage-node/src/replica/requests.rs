@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use raft::ReadState;
 use tokio::sync::oneshot;
 use turnwheel::kv::Timestamp;
 
+use super::Input;
 use super::command::{RequestId, Write};
 
 /// A request that went to another node is sent again after this long, and then twice as long.
@@ -62,6 +64,7 @@ struct PendingWrite {
 }
 
 struct PendingRead {
+    key: Bytes,
     /// The leader's commit index, once a quorum has confirmed that it still leads.
     index: Option<u64>,
     client: ReadRequest,
@@ -103,8 +106,9 @@ impl Requests {
         self.next_sequence += 1;
     }
 
-    pub fn add_read(&mut self, client: ReadRequest) {
+    pub fn add_read(&mut self, key: Bytes, client: ReadRequest) {
         let pending = PendingRead {
+            key,
             index: None,
             client,
             attempts: Attempts::default(),
@@ -174,6 +178,20 @@ impl Requests {
     /// A snapshot does not say which writes it holds, so none that was sent may be sent again.
     pub fn give_up_sent_writes(&mut self) {
         self.writes.retain(|_, write| write.attempts.term == 0);
+    }
+
+    /// Removes the requests for `key` and the keys above it.
+    pub fn take_from(&mut self, key: &Bytes) -> Vec<Input> {
+        let (writes, reads): (BTreeMap<_, _>, BTreeMap<_, _>);
+        let all = std::mem::take(&mut self.writes).into_iter();
+        (writes, self.writes) = all.partition(|(_, it)| it.write.key >= key);
+        let all = std::mem::take(&mut self.reads).into_iter();
+        (reads, self.reads) = all.partition(|(_, it)| it.key >= key);
+        let writes = writes
+            .into_values()
+            .map(|it| Input::Write(it.write, it.client));
+        let reads = reads.into_values().map(|it| Input::Read(it.key, it.client));
+        writes.chain(reads).collect()
     }
 
     pub fn read_confirmed(&mut self, state: &ReadState) {

@@ -4,6 +4,13 @@
 //! lacks only those above its own. It holds Raft's message back, pulls them a piece at a time
 //! straight into its store, and then lets Raft have the message. The sender keeps no state, and a
 //! download that breaks off leaves only committed versions behind.
+//!
+//! The splits that it missed come first, in the same way. The versions then cover all the keys that
+//! it had before those, so that the new ranges begin whole.
+//!
+//! The sender may have deleted a version that the follower's log goes on from. So it also sends the
+//! versions above the snapshot, and its horizon. Whatever the follower's conditional writes then
+//! decide for lack of a version is replaced at or below that horizon, where nobody reads.
 
 use std::ops::Range;
 use std::pin::Pin;
@@ -16,14 +23,14 @@ use raft::{ProgressState, SnapshotStatus};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 use tracing::{info, warn};
-use turnwheel::kv::Timestamp;
+use turnwheel::kv::{Span, Timestamp};
 use turnwheel::{Context, Events};
 
 use super::{BATCH_BYTES, Group, INPUT};
 use crate::host::{Host, fatal};
 use crate::net::{Body, RangeMessage};
 use crate::ranges::RangeId;
-use crate::storage::{Applied, DiskWrite, Row, StoredTimestamp, stored_span};
+use crate::storage::{Applied, DiskWrite, Row, Split, StoredTimestamp, split_keys, stored_span};
 
 const REPEAT_PULL_TICKS: u32 = 5;
 /// A follower gives its turn to another range after this long without a piece.
@@ -31,7 +38,7 @@ const GIVE_UP_TICKS: u32 = 40;
 /// A leader makes its offer again after this long without a pull.
 const REPEAT_OFFER_TICKS: u32 = 20;
 
-/// Asks for the first stored versions in `keys` that are above one timestamp and up to another.
+/// Asks a replica that has got to `up_to` for its first stored rows in `keys` that are `above`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Pull {
     pub keys: Range<Bytes>,
@@ -47,12 +54,17 @@ pub(crate) struct Piece {
     pub rows: Vec<Row>,
     /// Where the next piece begins. `None` after the last.
     resume: Option<Bytes>,
+    #[serde(with = "StoredTimestamp")]
+    horizon: Timestamp,
 }
 
 pub(super) struct Download {
     /// The newest leader's `MsgSnapshot`, and the closed timestamp of its snapshot.
     offer: (Message, Timestamp),
     next: Pull,
+    /// Whether `next` asks for splits, and those that have come.
+    pulls_splits: bool,
+    splits: Vec<Split>,
     turn: Turn,
     silent_ticks: u32,
 }
@@ -86,6 +98,8 @@ impl Group {
             self.download = Some(Box::new(Download {
                 offer: (message, applied.closed),
                 next: self.first_pull(above, applied.closed),
+                pulls_splits: true,
+                splits: Vec::new(),
                 turn: Turn::Waiting(Box::pin(turn)),
                 silent_ticks: 0,
             }));
@@ -93,7 +107,7 @@ impl Group {
     }
 
     fn first_pull(&self, above: Timestamp, up_to: Timestamp) -> Pull {
-        let keys = stored_span(&self.host.ranges.span(self.range));
+        let keys = split_keys(self.range, above);
         Pull { keys, above, up_to }
     }
 
@@ -121,16 +135,33 @@ impl Group {
         let Some(mut download) = self.download.take_if(|it| it.next == piece.answers) else {
             return;
         };
-        self.host.disk.push(DiskWrite {
-            snapshot_rows: piece.rows,
-            ..DiskWrite::new(self.range)
-        });
+        if download.pulls_splits {
+            let splits = piece.rows.iter().map(|row| postcard::from_bytes(&row.1));
+            let splits = splits.map(|it| it.unwrap_or_else(|error| fatal(error)));
+            let is_offered = |split: &Split| split.timestamp <= download.next.up_to;
+            download.splits.extend(splits.filter(is_offered));
+        } else {
+            self.host.store.horizon().give_up_below(piece.horizon);
+            self.host.disk.push(DiskWrite {
+                snapshot_rows: piece.rows,
+                ..DiskWrite::new(self.range)
+            });
+        }
         let (complete, offered) = (download.next.up_to, download.offer.1);
         match piece.resume {
             Some(key) => download.next.keys.start = key,
+            None if download.pulls_splits => {
+                let span = Span::new(self.shared.start.clone(), self.end.clone());
+                download.next.keys = stored_span(&span.expect("a range has keys"));
+                download.pulls_splits = false;
+            }
             // A new leader has offered a later snapshot meanwhile.
-            None if complete < offered => download.next = self.first_pull(complete, offered),
+            None if complete < offered => {
+                download.next = self.first_pull(complete, offered);
+                download.pulls_splits = true;
+            }
             None => {
+                self.fetched_splits = download.splits;
                 let _ = self.node.step(download.offer.0);
                 return;
             }
@@ -175,17 +206,23 @@ impl Group {
 
 fn send_piece(host: &Host, range: RangeId, to: u64, pull: Pull) {
     // What the range has applied may still be in the disk's queue.
-    if range == host.ranges.liveness() || host.feeds.published(range).closed < pull.up_to {
+    let published = host
+        .range(range)
+        .feed
+        .as_ref()
+        .map(|it| it.progress().applied.closed);
+    if published.is_none_or(|closed| closed < pull.up_to) {
         return;
     }
     let keys = &pull.keys.start[..]..&pull.keys.end[..];
-    let wanted = |timestamp| pull.above < timestamp && timestamp <= pull.up_to;
+    let wanted = |timestamp| pull.above < timestamp;
     let read = host.store.snapshot_piece(keys, wanted, BATCH_BYTES);
     let (rows, resume) = read.unwrap_or_else(|error| fatal(error));
     let piece = RangeMessage::Piece(Piece {
         answers: pull,
         rows,
         resume,
+        horizon: host.store.horizon().complete(),
     });
     host.send(to, Body::Range(range, piece));
     host.peers.flush();

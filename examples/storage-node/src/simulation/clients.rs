@@ -99,7 +99,10 @@ impl Clients {
         let (input, waiting) = match &request {
             Request::Read => {
                 let (client, answer) = oneshot::channel();
-                (Input::Read(client), Waiting::Read(answer, Arc::clone(host)))
+                (
+                    Input::Read(vec![key].into(), client),
+                    Waiting::Read(answer, Arc::clone(host)),
+                )
             }
             Request::Write(value, expect) => {
                 let (client, answer) = oneshot::channel();
@@ -107,8 +110,13 @@ impl Clients {
                 (Input::Write(write, client), Waiting::Write(answer))
             }
         };
-        let mailbox = host.mailbox(host.ranges.containing(&[key]));
-        if mailbox.try_send(input).is_ok() {
+        if host
+            .ranges
+            .containing(&[key])
+            .mailbox
+            .try_send(input)
+            .is_ok()
+        {
             self.waiting.push((self.calls.len(), waiting));
             self.calls.push(Call {
                 node,

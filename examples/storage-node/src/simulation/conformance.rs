@@ -14,6 +14,7 @@ use turnwheel::{Pinning, Scheduler};
 use super::disk::Disk;
 use crate::config::Identity;
 use crate::host::{Host, Queues, Surroundings};
+use crate::policy::Policy;
 use crate::replica::{Input, Outcome, Write};
 use crate::storage::{Store, write_until_closed};
 
@@ -43,6 +44,7 @@ impl Process {
             queues,
             store: Store::new(Arc::clone(disk) as _),
             clock: Arc::new(clock),
+            policy: Policy::default(),
         });
         let host = host.unwrap();
         Self {
@@ -71,6 +73,17 @@ impl Machine {
     fn host(&self) -> Arc<Host> {
         Arc::clone(&self.process.lock().as_ref().unwrap().host)
     }
+
+    fn submit(&self, write: Write) -> Result<Timestamp, HostError> {
+        let (client, answer) = oneshot::channel();
+        let range = self.host().ranges.containing(&write.key);
+        // A refusal drops the client, and so shows below.
+        let _ = range.mailbox.try_send(Input::Write(write, client));
+        match answer.blocking_recv().map_err(HostError::new)? {
+            Outcome::Written(timestamp) => Ok(timestamp),
+            Outcome::ConditionFailed => panic!("the write had no condition"),
+        }
+    }
 }
 
 impl conformance::Host for Machine {
@@ -80,14 +93,11 @@ impl conformance::Host for Machine {
     }
 
     fn write(&self, key: Bytes, value: Option<Bytes>) -> Result<Timestamp, HostError> {
-        let (client, answer) = oneshot::channel();
-        let input = Input::Write(Write::new(key, value, None), client);
-        // A refusal drops the client, and so shows below.
-        let _ = self.host().mailbox(0).try_send(input);
-        match answer.blocking_recv().map_err(HostError::new)? {
-            Outcome::Written(timestamp) => Ok(timestamp),
-            Outcome::ConditionFailed => panic!("the write had no condition"),
-        }
+        self.submit(Write::new(key, value, None))
+    }
+
+    fn split(&self, key: Bytes) -> Option<Result<(), HostError>> {
+        Some(self.submit(self.host().split_at(key)).map(drop))
     }
 
     fn restart(&self) -> Option<Result<(), HostError>> {
@@ -108,8 +118,8 @@ fn the_node_keeps_the_duties_of_a_host() {
     let passed = conformance::check(&machine);
     let process = machine.process.into_inner().unwrap();
     process.lose_power(&machine.disk);
-    // The node has no scans, no splits and no tables.
-    let lacking = [Duty::ScanAtTimestamp, Duty::HandOver, Duty::CatalogPromise];
+    // The feeds of the users' keys have no initial scan and no tables.
+    let lacking = [Duty::ScanAtTimestamp, Duty::CatalogPromise];
     let skipped = passed.unwrap().skipped;
     assert!(skipped.iter().all(|it| lacking.contains(it)), "{skipped:?}");
 }

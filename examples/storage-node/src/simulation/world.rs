@@ -18,6 +18,8 @@ use super::network::Network;
 use crate::config::Identity;
 use crate::host::{Host, Queues, Surroundings};
 use crate::net;
+use crate::policy::Policy;
+use crate::ranges::LocalRange;
 use crate::storage::{Batch, Store};
 
 /// A message takes one step, and so does an fsync.
@@ -52,6 +54,8 @@ pub(super) struct World {
     pub network: Network,
     /// Why frames were refused.
     pub refusals: Vec<String>,
+    /// For the nodes that start from now on.
+    pub policy: Policy,
     ranges: u32,
     panic: Arc<Mutex<Option<String>>>,
 }
@@ -65,6 +69,7 @@ impl World {
             machines: (0..nodes).map(|_| Machine::default()).collect(),
             network: Network::default(),
             refusals: Vec::new(),
+            policy: Policy::default(),
             ranges,
             panic: Arc::default(),
         };
@@ -117,6 +122,7 @@ impl World {
             queues,
             store: Store::new(Arc::clone(&machine.disk) as _),
             clock: Arc::new(move || Timestamp::from_wall(clock_ms.load(Relaxed) * 1_000_000)),
+            policy: self.policy.clone(),
         });
         machine.process = Some(Process {
             host: host.unwrap(),
@@ -175,8 +181,14 @@ impl World {
     /// True if every node is healthy, and leads its share of the ranges and no other.
     pub fn is_settled(&self) -> bool {
         let leads_its_share = |host: &Host| {
-            let leads = |range| host.position(range).leads_up_to.is_some();
-            (0..=self.ranges).all(|range| leads(range) == host.identity.should_lead(range))
+            let leads = |range: &LocalRange| range.position.lock().leads_up_to.is_some();
+            let ranges = host.ranges.all();
+            ranges
+                .iter()
+                .all(|it| leads(it) == host.identity.should_lead(it.id))
+                && self
+                    .hosts()
+                    .all(|it| it.ranges.count() == host.ranges.count())
         };
         let mut hosts = self.nodes().map(|node| self.host(node));
         hosts.all(|host| host.is_some_and(|it| it.health().is_ok() && leads_its_share(it)))
@@ -214,8 +226,8 @@ impl fmt::Display for World {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for host in self.hosts() {
             write!(f, "\nnode {} is {:?}:", host.identity.id, host.health())?;
-            for range in 0..=self.ranges {
-                let position = *host.position(range);
+            for range in host.ranges.all() {
+                let position = *range.position.lock();
                 write!(f, " term {} {:?},", position.term, position.leads_up_to)?;
             }
         }

@@ -7,8 +7,9 @@
 //! | 2, range, 0 | a `RangeState` |
 //! | 2, range, index | a log entry's term and command |
 //! | 3, escaped key, timestamp | a user's value, or none for a deletion |
+//! | 5, range, timestamp | a `Split` of that range |
 //!
-//! Clients reach only the last. No key is empty or near 64 KiB, on which fjall panics.
+//! Clients' keys are only in the versions. No key is empty or near 64 KiB, on which fjall panics.
 
 use std::ops::Range;
 
@@ -20,8 +21,10 @@ use crate::ranges::RangeId;
 pub(super) const COMMITS: u8 = 0;
 pub(super) const MEMBERSHIP: &[u8] = b"\x01membership";
 pub(super) const CLOCK_FLOOR: &[u8] = b"\x01clock floor";
+pub(super) const HORIZON: &[u8] = b"\x01horizon";
 pub(super) const RAFT: u8 = 2;
 pub(super) const USER_VERSIONS: u8 = 3;
+pub(super) const SPLITS: u8 = 5;
 
 pub(super) const STATE_INDEX: u64 = 0;
 const TIMESTAMP_BYTES: usize = 12;
@@ -32,7 +35,20 @@ pub(super) fn raft_key(range: RangeId, index: u64) -> Vec<u8> {
 
 pub(super) fn parse_raft_key(mut key: &[u8]) -> anyhow::Result<(RangeId, u64)> {
     key.try_get_u8()?;
-    Ok((key.try_get_u32()?, key.try_get_u64()?))
+    Ok((key.try_get_u64()?, key.try_get_u64()?))
+}
+
+pub(super) fn split_key(range: RangeId, timestamp: Timestamp) -> Vec<u8> {
+    let mut key = vec![SPLITS];
+    key.put_u64(range);
+    key.put_u64(timestamp.wall);
+    key.put_u32(timestamp.logical);
+    key
+}
+
+/// The stored keys of a range's splits above a timestamp.
+pub(crate) fn split_keys(range: RangeId, above: Timestamp) -> Range<Bytes> {
+    split_key(range, above.next()).into()..split_key(range, Timestamp::MAX).into()
 }
 
 /// Sorts by key and then by timestamp: `00` in the key becomes `00 01`, and `00 00` ends it.

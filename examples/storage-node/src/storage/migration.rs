@@ -123,14 +123,15 @@ impl OldStore {
             STATE_INDEX => encode(&self.convert_state(range, postcard::from_bytes(value)?)?),
             _ => encode_entry(&convert_entry(Entry::parse_from_bytes(value)?)?),
         };
-        Ok((raft_key(range, index), Some(value)))
+        Ok((raft_key(range.into(), index), Some(value)))
     }
 
     fn convert_state(&self, range: u32, old: OldState) -> anyhow::Result<RangeState> {
         let applied_term = if old.applied == old.truncated_index {
             old.truncated_term
         } else {
-            let entry = self.raft.get(&raft_key(range, old.applied)[1..])?;
+            let key = [&range.to_be_bytes()[..], &old.applied.to_be_bytes()].concat();
+            let entry = self.raft.get(key)?;
             Entry::parse_from_bytes(&entry.context("a log entry is missing")?)?.term
         };
         Ok(RangeState {
@@ -163,6 +164,7 @@ fn convert_entry(mut entry: Entry) -> anyhow::Result<Entry> {
                 key,
                 value,
                 condition: None,
+                new_range: None,
             }),
             OldAction::Noop { .. } | OldAction::Write { .. } => Action::Noop,
         };

@@ -2,6 +2,7 @@
 
 mod directory;
 mod engine;
+mod history;
 mod keys;
 mod lsm;
 mod migration;
@@ -16,9 +17,10 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::engine::Row;
 #[cfg(test)]
 pub(crate) use self::engine::{Change, Engine, Rows};
-pub(crate) use self::keys::stored_span;
+pub(crate) use self::history::stored_bytes;
+pub(crate) use self::keys::{split_keys, stored_span};
 pub(crate) use self::queue::{DiskQueue, DiskWrite, Mutation};
-pub(crate) use self::records::{Applied, Membership, RangeState, StoredTimestamp};
+pub(crate) use self::records::{Applied, Membership, RangeState, Split, StoredTimestamp};
 pub(crate) use self::store::Store;
 #[cfg(test)]
 pub(crate) use self::writer::Batch;

@@ -7,15 +7,16 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use raft::eraftpb::Entry;
-use turnwheel::kv::Version;
+use turnwheel::kv::{Timestamp, Version};
 
 use super::{Membership, RangeState, Row, entry_size};
 use crate::cluster::CloseRequest;
 use crate::net::RaftMessage;
 use crate::ranges::RangeId;
-use crate::replica::{Condition, ReadRequest, WriteReply};
+use crate::replica::{Condition, Input, NewRange, ReadRequest, WriteReply};
 
 /// Above this, the node takes on nothing more that needs the disk.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -36,6 +37,12 @@ pub(crate) struct DiskWrite {
     pub snapshot_rows: Vec<Row>,
     /// `state` comes from a snapshot, whose versions no feed has seen.
     pub ends_snapshot: bool,
+    /// Split off by the commands or the snapshot in `state`.
+    pub new_ranges: Vec<NewRange>,
+    /// Requests for keys that were split off. They are routed again once those ranges run.
+    pub moved: Vec<Input>,
+    /// Versions below the horizon, to delete.
+    pub garbage: Vec<(Bytes, Timestamp)>,
     /// Answered when the above can be read.
     pub reads: Vec<ReadRequest>,
     pub must_sync: bool,
@@ -77,6 +84,12 @@ impl DiskWrite {
             + self.entries.iter().map(entry_size).sum::<usize>()
             + self.versions().map(mutation_size).sum::<usize>()
             + self.snapshot_rows.iter().map(row_size).sum::<usize>()
+            + self.moved.iter().map(Input::size).sum::<usize>()
+            + self
+                .garbage
+                .iter()
+                .map(|it| size_of_val(it) + it.0.len())
+                .sum::<usize>()
             + self.messages.capacity() * size_of::<RaftMessage>()
     }
 
@@ -85,6 +98,8 @@ impl DiskWrite {
             && self.state.is_none()
             && self.ready.is_none()
             && self.reads.is_empty()
+            && self.moved.is_empty()
+            && self.garbage.is_empty()
             && self.snapshot_rows.is_empty()
     }
 }

@@ -1,7 +1,10 @@
 //! What the store holds besides log entries and versions. Each is encoded with postcard.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use turnwheel::kv::Timestamp;
+
+use crate::ranges::RangeId;
 
 /// What a range needs after a restart, besides its log.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -24,6 +27,35 @@ pub(crate) struct Applied {
     pub closed: Timestamp,
     /// The cluster's ID. Only the liveness range has it.
     pub cluster: Option<u64>,
+}
+
+/// From `timestamp` on, the keys from `key` to the old range's end are those of a new range.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Split {
+    pub key: Bytes,
+    pub range: RangeId,
+    /// Of the log entry.
+    pub term: u64,
+    #[serde(with = "StoredTimestamp")]
+    pub timestamp: Timestamp,
+}
+
+impl Split {
+    pub fn first_state(&self) -> RangeState {
+        let (index, term) = (1, self.term);
+        RangeState {
+            term,
+            vote: raft::INVALID_ID,
+            applied: Applied {
+                index,
+                term,
+                closed: self.timestamp,
+                cluster: None,
+            },
+            truncated_index: index,
+            truncated_term: term,
+        }
+    }
 }
 
 /// How this directory came into its cluster. It is written once, and the default is a founder's.

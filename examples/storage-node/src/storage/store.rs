@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 use turnwheel::kv::{Timestamp, Version};
 
 use super::engine::{Engine, Row};
+use super::history::Horizon;
 use super::keys::{self, STATE_INDEX, raft_key, version_key};
-use super::{DiskWrite, Membership, RangeState, encode, entry_size};
+use super::{DiskWrite, Membership, RangeState, Split, encode, entry_size};
 use crate::config::Identity;
 use crate::ranges::RangeId;
 use crate::replica::Log;
@@ -21,11 +22,26 @@ use crate::replica::Log;
 const PIECE_ROWS: usize = 4096;
 
 #[derive(Clone)]
-pub(crate) struct Store(Arc<dyn Engine>);
+pub(crate) struct Store(Arc<dyn Engine>, Arc<Horizon>);
 
 impl Store {
     pub fn new(engine: Arc<dyn Engine>) -> Self {
-        Self(engine)
+        Self(engine, Arc::default())
+    }
+
+    pub fn horizon(&self) -> &Horizon {
+        &self.1
+    }
+
+    pub fn load_horizon(&self) -> anyhow::Result<()> {
+        let (wall, logical) = self.record(keys::HORIZON)?.unwrap_or_default();
+        self.horizon().give_up_below(Timestamp::new(wall, logical));
+        Ok(())
+    }
+
+    pub fn splits(&self) -> anyhow::Result<Vec<Split>> {
+        let rows = self.0.scan(&[keys::SPLITS]..&[keys::SPLITS + 1]);
+        rows.map(|row| Ok(postcard::from_bytes(&row?.1)?)).collect()
     }
 
     /// `None` until the node has founded or joined a cluster.
@@ -42,17 +58,18 @@ impl Store {
         Ok(row.map(|row| postcard::from_bytes(&row.1)).transpose()?)
     }
 
-    /// The log of every range, the liveness range's last.
-    pub fn load_logs(&self, identity: Identity) -> anyhow::Result<Vec<Log>> {
+    /// The log of every range.
+    pub fn load_logs(&self, identity: Identity) -> anyhow::Result<BTreeMap<RangeId, Log>> {
         let new_log = |state| Log::new(identity.nodes, state);
-        let mut logs: Vec<Log> = (0..=identity.ranges)
-            .map(|_| new_log(RangeState::default()))
+        let mut logs: BTreeMap<_, _> = (0..=identity.ranges.into())
+            .map(|range| (range, new_log(RangeState::default())))
             .collect();
         for row in self.0.scan(&[keys::RAFT]..&[keys::RAFT + 1]) {
             let (key, value) = row?;
             let (range, index) = keys::parse_raft_key(&key)?;
-            let log = logs.get_mut(range as usize);
-            let log = log.context("the store has more ranges than the FORMAT file says")?;
+            let log = logs
+                .entry(range)
+                .or_insert_with(|| new_log(RangeState::default()));
             match index {
                 STATE_INDEX => *log = new_log(postcard::from_bytes(&value)?),
                 _ => log.append(parse_entry(index, &value)?),
@@ -67,6 +84,7 @@ impl Store {
         let mut changes = Vec::new();
         // Of several writes to a key, only the last may reach the engine.
         let (mut raft, mut floor_is_due) = (BTreeMap::new(), false);
+        let mut horizon_is_due = false;
         for write in writes {
             let range = write.range;
             for index in write.overruled.clone() {
@@ -81,6 +99,17 @@ impl Store {
             if let Some(state) = &write.state {
                 raft.insert((range, STATE_INDEX), Some(encode(state)));
             }
+            for split in write.new_ranges.iter().map(|it| &it.split) {
+                changes.push((keys::split_key(range, split.timestamp), Some(encode(split))));
+                raft.insert(
+                    (split.range, STATE_INDEX),
+                    Some(encode(&split.first_state())),
+                );
+            }
+            for (key, timestamp) in &write.garbage {
+                changes.push((version_key(key, *timestamp), None));
+            }
+            horizon_is_due |= !write.garbage.is_empty() || !write.snapshot_rows.is_empty();
             for version in write.versions() {
                 let key = version_key(&version.key, version.timestamp);
                 changes.push((key, Some(encode(&version.value))));
@@ -96,8 +125,14 @@ impl Store {
         if floor_is_due {
             changes.push((keys::CLOCK_FLOOR.to_vec(), Some(encode(&clock_floor))));
         }
+        if horizon_is_due {
+            let Timestamp { wall, logical } = self.horizon().complete();
+            changes.push((keys::HORIZON.to_vec(), Some(encode(&(wall, logical)))));
+        }
         // In order, each insertion finds the path of the one before it in the CPU's cache.
         changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        // A snapshot may bring a version that is being deleted. Either will do.
+        changes.dedup_by(|a, b| a.0 == b.0);
         let raft = raft.into_iter();
         changes.extend(raft.map(|((range, index), value)| (raft_key(range, index), value)));
         if changes.is_empty() {
@@ -137,15 +172,22 @@ impl Store {
         key: &[u8],
         timestamp: Timestamp,
     ) -> anyhow::Result<Option<(Bytes, Timestamp)>> {
+        let version = self.version_before(key, timestamp)?;
+        Ok(version.and_then(|it| it.value.zip(Some(it.timestamp))))
+    }
+
+    /// The last version of `key` below `timestamp`, which may be a deletion.
+    pub fn version_before(
+        &self,
+        key: &[u8],
+        timestamp: Timestamp,
+    ) -> anyhow::Result<Option<Version>> {
         let (start, end) = (
             version_key(key, Timestamp::ZERO),
             version_key(key, timestamp),
         );
-        let Some((key, value)) = self.0.scan(&start..&end).next_back().transpose()? else {
-            return Ok(None);
-        };
-        let value: Option<Bytes> = postcard::from_bytes(&value)?;
-        Ok(value.zip(Some(keys::timestamp_of(&key)?)))
+        let last = self.0.scan(&start..&end).next_back();
+        last.map(parse_version).transpose()
     }
 
     /// The versions from `start` up to the key `end`, by key and then by timestamp.
@@ -158,16 +200,7 @@ impl Store {
             version_key(start.0, start.1),
             version_key(end, Timestamp::ZERO),
         );
-        self.0.scan(&start..&end).map(|row| {
-            let (key, value) = row?;
-            let (key, timestamp) = keys::parse_version_key(&key)?;
-            Ok(Version {
-                key,
-                timestamp,
-                value: postcard::from_bytes(&value)?,
-                provisional: false,
-            })
-        })
+        self.0.scan(&start..&end).map(parse_version)
     }
 
     /// The first stored versions in `keys` whose timestamps are `wanted`, about `max_bytes` at
@@ -192,6 +225,17 @@ impl Store {
         }
         Ok((rows, None))
     }
+}
+
+fn parse_version(row: anyhow::Result<Row>) -> anyhow::Result<Version> {
+    let (key, value) = row?;
+    let (key, timestamp) = keys::parse_version_key(&key)?;
+    Ok(Version {
+        key,
+        timestamp,
+        value: postcard::from_bytes(&value)?,
+        provisional: false,
+    })
 }
 
 pub(super) fn encode_entry(entry: &Entry) -> Vec<u8> {

@@ -16,7 +16,7 @@ pub type FsyncHook = Arc<dyn Fn() + Send + Sync>;
 
 /// The body of the disk thread.
 pub(crate) fn write_until_closed(
-    host: &Host,
+    host: &Arc<Host>,
     before_fsync: Option<FsyncHook>,
 ) -> anyhow::Result<()> {
     while host.disk.wait() {
@@ -38,7 +38,7 @@ pub(crate) struct Batch {
 
 impl Batch {
     /// Takes all that is queued, writes it, and tells those who wait to read it.
-    pub fn commit(host: &Host) -> anyhow::Result<Self> {
+    pub fn commit(host: &Arc<Host>) -> anyhow::Result<Self> {
         let mut writes = host.disk.take();
         let bytes = writes.iter().map(DiskWrite::size).sum();
         let outcomes = decide_conditions(&host.store, &mut writes)?;
@@ -46,7 +46,17 @@ impl Batch {
         for write in &mut writes {
             let applied = write.mutations.len() + write.snapshot_rows.len();
             host.counters.writes_applied.fetch_add(applied, Relaxed);
+            let deleted = write.garbage.len();
+            host.counters.versions_deleted.fetch_add(deleted, Relaxed);
+            for new_range in std::mem::take(&mut write.new_ranges) {
+                host.split_off(write.range, new_range)?;
+            }
             host.feeds.publish(write)?;
+            for request in write.moved.drain(..) {
+                // It has passed a mailbox's limits once.
+                let range = host.ranges.containing(request.key().unwrap_or_default());
+                let _ = range.mailbox.send_control(request);
+            }
             for read in write.reads.drain(..) {
                 let _ = read.send(());
             }
@@ -107,12 +117,14 @@ fn decide_conditions(
     for write in writes {
         for mut mutation in std::mem::take(&mut write.mutations) {
             let Version { key, timestamp, .. } = &mutation.version;
-            let holds = match (&mutation.condition, in_this_batch.get(key)) {
-                (None, _) => true,
-                (Some(condition), Some(&current)) => condition.holds(current),
-                (Some(condition), None) => {
-                    let current = store.value_before(key, *timestamp)?;
-                    condition.holds(current.map(|(_, written)| written))
+            let holds = match &mutation.condition {
+                None => true,
+                Some(condition) => {
+                    // A snapshot can leave versions in the store that are ahead of this batch's.
+                    let stored = store.version_before(key, *timestamp)?;
+                    let stored = stored.map(|it| (it.timestamp, it.value.is_some()));
+                    let latest = stored.max(in_this_batch.get(key).copied());
+                    condition.holds(latest.and_then(|(at, exists)| exists.then_some(at)))
                 }
             };
             let outcome = match holds {
@@ -122,7 +134,7 @@ fn decide_conditions(
             outcomes.extend(mutation.client.take().zip(Some(outcome)));
             if holds {
                 let exists = mutation.version.value.is_some();
-                in_this_batch.insert(key.clone(), exists.then_some(*timestamp));
+                in_this_batch.insert(key.clone(), (*timestamp, exists));
                 write.mutations.push(mutation);
             }
         }

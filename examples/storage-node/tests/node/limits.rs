@@ -21,6 +21,7 @@ async fn node_with(limits: Limits) -> (Node, TempDir) {
         ranges: Some(8),
         workers: Some(1),
         pinning: Pinning::Off,
+        policy: Default::default(),
         limits,
     };
     (Node::start(&config, None).await.unwrap(), directory)

@@ -58,6 +58,7 @@ impl GatedCluster {
                 // If a run ever waited for the disk, nothing else would run.
                 workers: Some(1),
                 pinning: Pinning::Off,
+                policy: Default::default(),
                 limits: Limits::default(),
             };
             let gate = Arc::clone(&gate);
