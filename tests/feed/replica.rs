@@ -30,6 +30,19 @@ fn feed(node: &Node, place: usize, key: &'static str, at: u64, was: Value) -> Re
 }
 
 #[test]
+fn a_replica_and_its_split_run_in_their_group() {
+    let pool = Pool::stepped(1);
+    let (node, handle) = (Node::new(&pool.handle(), Mistake::None), pool.handle());
+    let options = turnwheel::GroupOptions::new().name("tenant");
+    node.replicas.read().unwrap()[0].set_group(&handle.create_group(options).unwrap());
+    node.split("m".into()).unwrap();
+    let _both = [(0, "ab"), (1, "mn")].map(|(place, keys)| subscribe(&node, place, keys).unwrap());
+    let processors = handle.processors().into_iter();
+    let in_group = processors.filter(|it| it.group.name() == Some("tenant"));
+    assert!(in_group.count() >= 2);
+}
+
+#[test]
 fn a_client_loses_nothing_across_splits_and_merges() {
     let (pool, mut history) = (Pool::stepped(1), History::new());
     let node = Node::new(&pool.handle(), Mistake::None);

@@ -10,9 +10,11 @@ mod linearizability;
 mod network;
 #[path = "../../../../tests/oracle/mod.rs"]
 mod oracle;
+mod scanners;
 mod scenarios;
 #[path = "../../../../tests/common/seeds.rs"]
 mod seeds;
+mod splits_and_history;
 mod subscribers;
 mod world;
 
@@ -21,10 +23,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use self::clients::Clients;
 use self::faults::Faults;
+use self::scanners::Scanners;
 use self::subscribers::Subscribers;
 use self::world::World;
 
 const RANGES: u32 = 3;
+/// The average time between two requests for a split, in steps.
+const SPLIT_STEPS: u32 = 400;
 const FAULTY_MS: u64 = 30_000;
 /// After the last fault, each stage of recovery must take no longer.
 const RECOVERY_MS: u64 = 20_000;
@@ -48,6 +53,7 @@ struct Simulation {
     world: World,
     clients: Clients,
     subscribers: Subscribers,
+    scanners: Scanners,
     faults: Faults,
 }
 
@@ -59,11 +65,17 @@ impl Simulation {
             world: World::new(seed, nodes, RANGES),
             clients: Clients::default(),
             subscribers: Subscribers::new(),
+            scanners: Scanners::default(),
             faults: Faults::default(),
         };
         while this.world.now < FAULTY_MS && this.world.panic().is_none() {
             this.faults.step(&mut this.world);
             this.clients.maybe_begin(&mut this.world);
+            if PLANTED.get().is_none() && this.world.random.u32(..SPLIT_STEPS) == 0 {
+                // The clients' keys are among these.
+                let (node, key) = (this.world.any_node(), this.world.random.u8(1..16) << 4);
+                this.world.ask_for_split(node, key);
+            }
             this.step();
         }
         this
@@ -72,7 +84,11 @@ impl Simulation {
     fn step(&mut self) {
         self.world.step();
         self.clients.poll(&self.world);
-        self.subscribers.poll(&mut self.world);
+        // The search for a planted bug looks only at the clients, and is quicker with them alone.
+        if PLANTED.get().is_none() {
+            self.subscribers.poll(&mut self.world);
+            self.scanners.poll(&mut self.world);
+        }
     }
 
     #[track_caller]
@@ -97,7 +113,16 @@ impl Simulation {
         self.run_until("fed", |it| it.subscribers.have_reached(newest));
         for node in self.world.nodes() {
             assert_eq!(self.world.versions(node), stored, "node {node} differs");
+            assert_eq!(self.world.starts(node), self.world.starts(0));
         }
+        for (key, mut answer) in std::mem::take(&mut self.world.splits) {
+            let is_split = self.world.hosts().all(|it| it.ranges.begins_at(&[key]));
+            assert!(
+                is_split || answer.try_recv().is_err(),
+                "lost the split at {key}"
+            );
+        }
+        self.scanners.check(&stored, &self.clients);
         assert_eq!(self.check_linearizable(), Ok(()));
         self.clients.check_stored(&stored);
         self.subscribers.check(&stored, &self.clients);
@@ -112,16 +137,21 @@ impl Simulation {
 #[test]
 fn every_seed_is_linearizable_feeds_everything_and_recovers() {
     let (mut answered, mut wipes, mut snapshots) = (0, 0, 0);
+    let (mut splits, mut scans) = (0, 0);
     let seeds = seeds::for_each_seed(8, |seed| {
         let mut simulation = Simulation::with_faults(seed);
         simulation.recover_and_check();
         let calls = simulation.clients.calls.iter();
         answered += calls.filter(|call| call.answer.is_some()).count();
         wipes += simulation.faults.wipes;
+        splits += simulation.world.starts(0).len() - RANGES as usize - 1;
+        scans += simulation.scanners.done.len();
         let hosts = simulation.world.hosts();
         snapshots += hosts.fold(0, |sum, it| sum + it.counters.snapshots.load(Relaxed));
     });
     println!("{seeds} seeds: {answered} answers, {wipes} wipes, {snapshots} snapshots");
+    println!("{splits} splits, {scans} scans");
+    assert!(seeds < 8 || (splits > 10 && scans > 50));
     assert!(seeds < 8 || (answered > 1000 && wipes > 0 && snapshots > 0));
 }
 

@@ -11,15 +11,15 @@ use super::subscribers::Feed;
 use super::world::World;
 
 /// One in each range. Once the cluster has settled, node 0 leads the first, and so on.
-const KEYS: [u8; 3] = [0x10, 0x70, 0xd0];
+pub(super) const KEYS: [u8; 3] = [0x10, 0x70, 0xd0];
 
-struct Scenario {
-    world: World,
-    clients: Clients,
+pub(super) struct Scenario {
+    pub world: World,
+    pub clients: Clients,
 }
 
 /// Runs `test` on a few settled clusters of three nodes.
-fn scenario(test: impl Fn(&mut Scenario)) {
+pub(super) fn scenario(test: impl Fn(&mut Scenario)) {
     for_each_seed(2, |seed| {
         let mut scenario = Scenario {
             world: World::new(seed, 3, 3),
@@ -31,13 +31,13 @@ fn scenario(test: impl Fn(&mut Scenario)) {
 }
 
 impl Scenario {
-    fn wait(&mut self, ms: u64) {
+    pub fn wait(&mut self, ms: u64) {
         let end = self.world.now + ms;
         self.run_until(|it| it.world.now >= end);
     }
 
     #[track_caller]
-    fn run_until(&mut self, mut is_reached: impl FnMut(&Self) -> bool) {
+    pub fn run_until(&mut self, mut is_reached: impl FnMut(&Self) -> bool) {
         let deadline = self.world.now + 30_000;
         while !is_reached(self) {
             assert!(self.world.now < deadline, "{}", self.world);
@@ -48,33 +48,33 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         self.run_until(|it| it.world.is_settled() && it.awake_ranges() == 3);
     }
 
-    fn awake_ranges(&self) -> usize {
+    pub fn awake_ranges(&self) -> usize {
         let hosts = self.world.hosts();
         hosts.map(|it| it.counters.awake_ranges.load(Relaxed)).sum()
     }
 
-    fn health(&self, node: usize) -> Result<(), String> {
+    pub fn health(&self, node: usize) -> Result<(), String> {
         self.world.host(node).unwrap().health()
     }
 
-    fn begin_write(&mut self, node: usize, key: u8) {
+    pub fn begin_write(&mut self, node: usize, key: u8) {
         let value = Bytes::from(format!("{:>100}", self.clients.calls.len()));
         let request = Request::Write(Some(value), Expect::Anything);
         self.clients.begin(&self.world, node, key, request);
     }
 
     /// Waits for the calls in progress, and says whether the last got an answer.
-    fn is_answered(&mut self) -> bool {
+    pub fn is_answered(&mut self) -> bool {
         self.run_until(|it| it.clients.are_done());
         self.clients.calls.last().unwrap().answer.is_some()
     }
 
     #[track_caller]
-    fn write_to_each_range(&mut self, node: usize) {
+    pub fn write_to_each_range(&mut self, node: usize) {
         for key in KEYS {
             self.begin_write(node, key);
             assert!(self.is_answered());
@@ -82,7 +82,7 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn assert_all_hold_the_writes(&mut self) {
+    pub fn assert_all_hold_the_writes(&mut self) {
         self.settle();
         for node in self.world.nodes() {
             self.clients.check_stored(&self.world.versions(node));

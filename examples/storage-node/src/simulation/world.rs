@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use turnwheel::kv::{Timestamp, Version};
 use turnwheel::{Report, Stepper};
 
@@ -19,7 +20,8 @@ use crate::config::Identity;
 use crate::host::{Host, Queues, Surroundings};
 use crate::net;
 use crate::policy::Policy;
-use crate::ranges::LocalRange;
+use crate::ranges::{LocalRange, RangeId};
+use crate::replica::{Input, Outcome};
 use crate::storage::{Batch, Store};
 
 /// A message takes one step, and so does an fsync.
@@ -54,6 +56,8 @@ pub(super) struct World {
     pub network: Network,
     /// Why frames were refused.
     pub refusals: Vec<String>,
+    /// The keys at which splits were asked for, and the answers.
+    pub splits: Vec<(u8, oneshot::Receiver<Outcome>)>,
     /// For the nodes that start from now on.
     pub policy: Policy,
     ranges: u32,
@@ -69,6 +73,7 @@ impl World {
             machines: (0..nodes).map(|_| Machine::default()).collect(),
             network: Network::default(),
             refusals: Vec::new(),
+            splits: Vec::new(),
             policy: Policy::default(),
             ranges,
             panic: Arc::default(),
@@ -192,6 +197,22 @@ impl World {
         };
         let mut hosts = self.nodes().map(|node| self.host(node));
         hosts.all(|host| host.is_some_and(|it| it.health().is_ok() && leads_its_share(it)))
+    }
+
+    /// Does nothing if the node is down, and waits for no answer.
+    pub fn ask_for_split(&mut self, node: usize, key: u8) {
+        if let Some(host) = self.host(node) {
+            let (client, answer) = oneshot::channel();
+            let split = Input::Write(host.split_at(vec![key].into()), client);
+            let _ = host.ranges.containing(&[key]).mailbox.try_send(split);
+            self.splits.push((key, answer));
+        }
+    }
+
+    /// The first key and the ID of each range of a node that is up.
+    pub fn starts(&self, node: usize) -> Vec<(Bytes, RangeId)> {
+        let ranges = self.host(node).unwrap().ranges.all();
+        ranges.iter().map(|it| (it.start.clone(), it.id)).collect()
     }
 
     pub fn versions(&self, node: usize) -> Vec<Version> {

@@ -19,6 +19,6 @@ pub(crate) trait Engine: Send + Sync {
     /// Makes every earlier commit durable.
     fn sync(&self) -> anyhow::Result<()>;
 
-    /// `keys` must not end before it starts.
+    /// The rows as they are at the call. `keys` must not end before it starts.
     fn scan(&self, keys: Range<&[u8]>) -> Rows<'_>;
 }

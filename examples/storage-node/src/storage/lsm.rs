@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use bytes::{Buf, Bytes};
-use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -132,7 +132,9 @@ impl Engine for Lsm {
     }
 
     fn scan(&self, keys: Range<&[u8]>) -> Rows<'_> {
-        Box::new(self.rows.range(keys).map(|row| {
+        // The keyspace's own `range` would see later commits, and parts of them.
+        let rows = self.database.snapshot().range(&self.rows, keys);
+        Box::new(rows.map(|row| {
             let (key, value) = row.into_inner().context("cannot read the store")?;
             Ok((Bytes::from_owner(key), Bytes::from_owner(value)))
         }))
@@ -188,6 +190,16 @@ mod tests {
     fn a_changed_byte_in_a_table_is_noticed() {
         let offsets = (0..1000).step_by(200);
         assert_eq!(refusals("keyspaces/1/tables/0", offsets, true), 5);
+    }
+
+    #[test]
+    fn a_scan_sees_nothing_of_a_later_commit() {
+        let lsm = closed_store(false);
+        let (lsm, _directory) = (Lsm::open(&lsm.1).unwrap(), lsm.0);
+        let rows = lsm.scan(&[9]..&[10]);
+        let changes = vec![(vec![9, 5], None), (vec![9, 20], Some(Vec::new()))];
+        lsm.commit(changes).unwrap();
+        assert!(rows.map(|row| row.unwrap().0[1]).eq(0..10));
     }
 
     #[test]

@@ -77,6 +77,13 @@ fn a_bad_request_gets_a_4xx_that_names_the_cause() {
             ("GET", "/feed?diff=perhaps", 0, 400, "`diff`"),
             ("GET", "/feed?start=b&end=a", 0, 400, "below `end`"),
             ("GET", "/feed?from=a", 0, 400, "`from`"),
+            ("GET", "/kv/a?b", 0, 400, "%3F"),
+            ("GET", "/kv/a?at=noon", 0, 400, "`at`"),
+            ("GET", "/scan?at=9000000000000000000", 0, 400, "future"),
+            ("GET", "/scan?limit=0", 0, 400, "`limit`"),
+            ("GET", "/scan?start=b&end=a", 0, 400, "below `end`"),
+            ("POST", "/ranges/split?key=", 0, 400, "`key`"),
+            ("GET", "/ranges/split?key=a", 0, 405, "wrong method"),
             ("GET", "/kv/a", 0, 404, "no such key"),
         ];
         for (method, path, length, expected, cause) in cases {
