@@ -192,6 +192,31 @@ fn a_forwarded_write_that_is_lost_or_repeated_is_applied_once() {
 }
 
 #[test]
+fn a_burst_that_overfills_the_queue_to_the_leader_is_applied_whole_and_once() {
+    scenario(|it| {
+        for number in 0..55 {
+            let request = Request::Write(Some(vec![number; 1 << 20].into()), Expect::Anything);
+            it.clients.begin(&it.world, 2, KEYS[0], request);
+        }
+        it.run_until(|it| it.clients.are_done());
+        assert_eq!(
+            it.clients.calls.iter().filter_map(Call::written_at).count(),
+            55
+        );
+        it.settle();
+        assert_eq!(
+            it.world
+                .host(0)
+                .unwrap()
+                .counters
+                .writes_applied
+                .load(Relaxed),
+            55
+        );
+    });
+}
+
+#[test]
 fn a_node_that_leaves_hands_its_ranges_over() {
     scenario(|it| {
         let began = it.world.now;
