@@ -113,6 +113,23 @@ fn a_worker_states_hooks_and_drop() {
 }
 
 #[test]
+fn a_worker_states_drop_when_the_shutdown_finds_the_pool_at_rest() {
+    // Only if the timer thread ends before the worker has woken is the watch thread left asleep.
+    for _ in 0..30 {
+        watchdog(|| {
+            let gate = Gate::default();
+            let (_key, inside) = (gate.key(), gate.clone());
+            let state = move |_| Stuck("WorkerState's Drop", inside.clone());
+            let (builder, reports) = with_reports(watched().worker_state(state));
+            let (scheduler, _) = start(builder);
+            std::thread::sleep(5 * MS);
+            scheduler.shutdown_timeout(MS).unwrap_err();
+            assert!((reports.iter()).any(|it| it.to_string().contains("WorkerState's Drop")));
+        });
+    }
+}
+
+#[test]
 fn thread_hooks_on_every_kind_of_thread() {
     let job = |handle: &Handle, _| handle.spawn_blocking(probe(handle).0, A, |_| ()).unwrap();
     for (kind, thread) in [

@@ -130,6 +130,8 @@ impl WorkerStates {
 
     /// Calls the hooks that are still due, and drops the states.
     pub(super) fn finish(&mut self, env: &WorkerEnv<'_>) {
+        // A shutdown may have woken this worker from a rest, in which no one looks for stalls.
+        env.shared.reporter.callbacks.look_soon();
         self.end_batch(env);
         self.before_sleep(env);
         for state in self.states.drain(..) {
