@@ -10,7 +10,10 @@ use support::*;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
-use turnwheel::{GroupOptions, ProcessorOptions};
+use turnwheel::{GroupOptions, ProcessorOptions, Report};
+
+/// `tracing` keeps, for the whole process, whether anyone wants a span or an event.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 #[derive(Default)]
 struct Lines(Mutex<Vec<String>>);
@@ -49,6 +52,7 @@ impl Subscriber for Lines {
 
 #[test]
 fn a_run_is_a_span_and_a_panic_is_a_warning_inside_it() {
+    let _turn = ONE_AT_A_TIME.lock();
     let lines = Arc::new(Lines::default());
     let _default = tracing::subscriber::set_default(Arc::clone(&lines));
     let (mut stepper, handle) = stepped(pool(1));
@@ -67,4 +71,91 @@ fn a_run_is_a_span_and_a_panic_is_a_warning_inside_it() {
     let span = format!(r#"run id={id} processor="r1" group="t" worker=0"#);
     let warning = format!("WARN processor {id} (r1) panicked: oh");
     assert_eq!(seen, [&span, &warning, "exit"]);
+}
+
+/// Calls its closure with the name of each of its methods that is called.
+struct Faulty<F>(F);
+
+impl<F: Fn(&str) + 'static> Subscriber for Faulty<F> {
+    fn register_callsite(&self, _: &Metadata<'_>) -> tracing::subscriber::Interest {
+        tracing::subscriber::Interest::sometimes()
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        self.0("enabled");
+        true
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        self.0("new_span");
+        Id::from_u64(1)
+    }
+
+    fn enter(&self, _: &Id) {
+        self.0("enter");
+    }
+
+    fn exit(&self, _: &Id) {
+        self.0("exit");
+    }
+
+    fn try_close(&self, _: Id) -> bool {
+        self.0("try_close");
+        true
+    }
+
+    fn event(&self, _: &Event<'_>) {}
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+}
+
+/// A pool of one worker, on which `fault` is called from the named methods of a subscriber.
+fn with_fault(
+    methods: &'static str,
+    fault: impl Fn() + Send + Sync + 'static,
+) -> turnwheel::Builder {
+    let faulty = Faulty(move |method: &str| _ = methods.contains(method).then(&fault));
+    let subscriber = tracing::Dispatch::new(faulty);
+    pool(1)
+        .on_thread_start(move |_| std::mem::forget(tracing::dispatcher::set_default(&subscriber)))
+}
+
+#[test]
+fn a_subscriber_that_panics_is_reported_and_costs_no_run_and_no_worker() {
+    let _turn = ONE_AT_A_TIME.lock();
+    for methods in ["enabled", "new_span", "enter", "exit try_close"] {
+        watchdog(move || {
+            let (builder, reports) = with_reports(with_fault(methods, || panic!("in a span")));
+            let (scheduler, handle) = start(builder);
+            let (id, runs) = probe(&handle);
+            for _ in 0..2 {
+                handle.schedule(id, A).unwrap();
+                assert_eq!(runs.next(), A);
+            }
+            scheduler.shutdown();
+            assert_eq!(runs.next(), STOPPED);
+            assert!(matches!(
+                reports.try_recv(),
+                Ok(Report::Panic { id: None, .. })
+            ));
+        });
+    }
+}
+
+#[test]
+fn a_subscriber_that_hangs_on_a_span_is_reported() {
+    let _turn = ONE_AT_A_TIME.lock();
+    for methods in ["new_span", "exit"] {
+        watchdog(move || {
+            let gate = Gate::default();
+            let inside = gate.clone();
+            let builder = with_fault(methods, move || inside.pass()).stall_threshold(5 * MS);
+            let (builder, reports) = with_reports(builder);
+            let (_scheduler, handle) = start(builder);
+            let _key = gate.key();
+            handle.schedule(probe(&handle).0, A).unwrap();
+            let culprit = "the tracing subscriber has held thread turnwheel-0";
+            assert!((reports.iter()).any(|it| it.to_string().contains(culprit)));
+        });
+    }
 }

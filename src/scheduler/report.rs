@@ -17,7 +17,8 @@ pub enum Report {
     /// User code panicked. A panic in a run, a request or a `Drop` has retired the processor.
     #[non_exhaustive]
     Panic {
-        /// The processor, or the job's owner. `None` for a [`WorkerState`](crate::WorkerState) or a thread's hook.
+        /// The processor, or the job's owner. `None` for a [`WorkerState`](crate::WorkerState), a thread's hook
+        /// or a `tracing` subscriber.
         id: Option<ProcessorId>,
         /// The processor's name, if it has one.
         name: Option<Arc<str>>,
@@ -79,7 +80,10 @@ impl fmt::Display for Report {
                 write!(f, "{} panicked: {message}", subject(id, name))
             }
             Self::Panic { message, .. } => {
-                write!(f, "a thread's hook or a worker's state panicked: {message}")
+                write!(
+                    f,
+                    "a hook, a subscriber or a worker's state panicked: {message}"
+                )
             }
             Self::Stall {
                 id,

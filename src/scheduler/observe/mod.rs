@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `status`, `timed` | What a worker shows of itself, and the runs that it times |
 //! | `samples`, `latencies`, `metrics`, `prometheus` | From one sample to a page of metrics |
-//! | `tap`, `profile`, `recording` | Every run, for a while |
+//! | `tap`, `profile`, `recording`, `span` | Every run, for a while |
 //! | `listing` | The processors at one moment |
 //! | `stalls`, `callbacks` | User code that is stuck, in a run or outside one |
 
@@ -20,6 +20,8 @@ mod prometheus;
 mod recording;
 #[cfg(feature = "metrics")]
 mod samples;
+#[cfg(feature = "tracing")]
+mod span;
 mod stalls;
 mod status;
 mod tap;

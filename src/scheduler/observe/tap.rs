@@ -95,7 +95,7 @@ impl Tap {
     #[inline(always)]
     pub(crate) fn bar(&self) -> u32 {
         #[cfg(feature = "tracing")]
-        if tracing::span_enabled!(target: "turnwheel", tracing::Level::TRACE) {
+        if super::span::is_wanted() {
             return Slot::ALL_RUNS;
         }
         self.bar.load(Ordering::Relaxed)

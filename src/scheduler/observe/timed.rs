@@ -11,7 +11,7 @@ pub(crate) fn time_run(shared: &Shared, worker: usize, slot: SlotRef<'_>, run: i
     let sample = super::samples::Sample::begin(shared, slot);
     slot.set_note(Note::None);
     #[cfg(feature = "tracing")]
-    let _span = span(shared, worker, id).entered();
+    let _span = super::span::RunSpan::enter(shared, worker, id);
     let runs = status.runs.get();
     let is_tapped = status.tap.begin_run(shared, id);
     run();
@@ -22,17 +22,4 @@ pub(crate) fn time_run(shared: &Shared, worker: usize, slot: SlotRef<'_>, run: i
     if let Some(sample) = sample {
         sample.end(shared, worker);
     }
-}
-
-#[cfg(feature = "tracing")]
-fn span(shared: &Shared, worker: usize, id: crate::scheduler::ProcessorId) -> tracing::Span {
-    let names = std::cell::LazyCell::new(|| super::tap::Names::of(shared, id));
-    tracing::trace_span!(
-        target: "turnwheel",
-        "run",
-        %id,
-        processor = names.processor.as_deref(),
-        group = names.group.as_deref(),
-        worker
-    )
 }
