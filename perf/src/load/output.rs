@@ -31,8 +31,12 @@ impl Output {
     /// Creates the files now, so that a bad path does not cost a whole run.
     pub fn prepare(args: &RunArgs) -> Result<Self> {
         let create = |flag: &str, path: &PathBuf| {
-            let file = File::create(path)
-                .with_context(|| format!("{flag}: cannot create {}", path.display()))?;
+            let file = (File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(path))
+            .with_context(|| format!("{flag}: cannot create {}", path.display()))?;
             anyhow::Ok((path.clone(), file))
         };
         let recording = (args.recording.path.as_ref())
@@ -44,6 +48,10 @@ impl Output {
                 !one.is_file() || one.canonicalize().ok() != other.canonicalize().ok(),
                 "--trace and --hdr name the same file"
             );
+        }
+        // Only now, so that a refusal costs no earlier result.
+        for (path, file) in recording.iter().chain(&hdr).filter(|it| it.0.is_file()) {
+            (file.set_len(0)).with_context(|| format!("cannot empty {}", path.display()))?;
         }
         Ok(Self {
             json: args.json,

@@ -5,7 +5,7 @@ use super::cells::is_value;
 #[derive(Debug, PartialEq)]
 pub enum Resemblance {
     None,
-    /// It is more likely a header, and no row like it stands above it.
+    /// It may be either, and has to load if it is a header.
     Slight,
     Strong,
 }
@@ -35,7 +35,16 @@ pub fn to_data(rows: &[Vec<String>], index: usize, wanted: &[&str]) -> Resemblan
     let mut above = rows[..index].iter().filter(|above| above.len() == width);
 
     if !shape(row).contains(&true) {
-        return Resemblance::None;
+        // Among rows of words alone, only its place and its repeats tell against a header.
+        let is_repeated = |other: &&Vec<String>| {
+            (row.iter().zip(*other)).any(|(own, cell)| own == cell && wanted.contains(&&own[..]))
+        };
+        let is_doubtful = !below.iter().any(|row| shape(row).contains(&true))
+            && (above.next().is_some() || below.iter().any(is_repeated));
+        return match is_doubtful {
+            true => Resemblance::Slight,
+            false => Resemblance::None,
+        };
     }
     if has_word_over_values(row) {
         return match are_column_numbers {
@@ -75,6 +84,10 @@ mod tests {
             ("Title 0,1,2 9,8,7", 1, "2", Resemblance::None),
             (",0,1 0,5,6", 0, "1", Resemblance::None),
             ("rows,2 time,99 5,6", 1, "99", Resemblance::None),
+            ("Title user,op ann,get", 1, "user", Resemblance::None),
+            ("made,today user,size ann,5", 1, "user", Resemblance::None),
+            ("get,ann get,bob put,cy", 1, "bob", Resemblance::Slight),
+            ("get,ann put,bob get,cy", 0, "get", Resemblance::Slight),
             ("time,1,2 5,6,7", 0, "2", Resemblance::Slight),
             ("1,2,3 4,5,6", 0, "2", Resemblance::Slight),
             ("host,50,99 a,1,2", 0, "host", Resemblance::Slight),

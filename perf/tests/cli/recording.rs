@@ -69,7 +69,15 @@ fn a_recording_overwrites_no_other_file() {
             .fails_with("would overwrite io.csv");
         assert_eq!(folder.read("io.csv"), trace);
     }
-    run("--trace out --hdr ./out", "").fails_with("the same file");
+    let earlier = r#"{"displayTimeUnit":"ns","traceEvents":[]}"#;
+    fs::write(folder.path().join("out"), earlier).unwrap();
+    for (line, cause) in [
+        ("--trace out --hdr ./out", "the same file"),
+        ("--trace out --hdr no/such/folder", "--hdr: cannot create"),
+    ] {
+        folder.run(&words(line), b"").fails_with(cause);
+        assert_eq!(folder.read("out"), earlier);
+    }
     run("--trace no/such/folder", "").fails_with("--trace: cannot create");
     run("--trace-limit 5", "").fails_with("--trace <FILE>");
 }
