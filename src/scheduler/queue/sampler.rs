@@ -8,7 +8,7 @@ use crate::scheduler::clock::Nanos;
 /// The logarithm of the longest interval between samples.
 const SPARSEST: u32 = 10;
 /// The interval doubles after this many samples, so that a burst soon pays no more than a stream.
-const SAMPLES_PER_LEVEL: u32 = 8;
+const SAMPLES_PER_LEVEL: u32 = 4;
 /// A busy worker aims at one sample in this time.
 const SAMPLE_PERIOD: Nanos = 100_000;
 

@@ -34,6 +34,8 @@ const MAX_TIMERS: usize = 1 << 31;
 const PERMITS_AT_ONCE: usize = 64;
 /// The most timers that a round of firing looks at in each shard, under one hold of its lock.
 pub(crate) const TIMERS_PER_ROUND: usize = 256;
+/// Up to 2,048 ticks are posted at once, so that a worker wakes to a batch and not to a trickle.
+const TICK_PAGES_PER_HOLD: usize = 16;
 /// The most timers that a retirement removes itself. It leaves the rest to the timer thread.
 const TIMERS_PER_RETIREMENT: usize = 4096;
 
@@ -241,19 +243,18 @@ impl Timers {
     }
 
     fn post_ticks(&self, ready: &ReadyQueue, shard: usize, phase: u32, periods: u64) {
-        let (table, mut ids, mut start) = (&ready.table, Vec::new(), 0);
-        loop {
+        let (table, mut ids, mut start) = (&ready.table, Vec::new(), Some(0));
+        while let Some(first) = start.take() {
             let agenda = self.lock(shard);
-            let Some((members, next)) = agenda.ticks.members(phase, start) else {
-                return;
-            };
-            // Under the lock, which a retirement takes before the slot can have another occupant.
-            ids.clear();
-            ids.extend(members.filter_map(|index| Some(table.occupant(table.slot(index)?))));
+            for (members, next) in agenda.ticks.members(phase, first).take(TICK_PAGES_PER_HOLD) {
+                // Under the lock, which a retirement takes before the slot can have another occupant.
+                ids.extend(members.filter_map(|index| Some(table.occupant(table.slot(index)?))));
+                start = Some(next);
+            }
             drop(agenda);
             let posted = ready.post_many(&ids, Post::ticks(periods)) as u64;
             (self.ticks_posted).fetch_add(posted.saturating_mul(periods), Ordering::Relaxed);
-            start = next;
+            ids.clear();
         }
     }
 

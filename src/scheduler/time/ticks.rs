@@ -94,14 +94,15 @@ impl Ticks {
         .collect()
     }
 
-    /// The indices of a phase's members on the first page from `start` on, and the next `start`.
+    /// For each page from `start` on, the indices of a phase's members, and the next `start`.
     pub(super) fn members(
         &self,
         phase: u32,
         start: u32,
-    ) -> Option<(impl Iterator<Item = u32> + use<>, u32)> {
-        let (&page, bits) = self.pages.range(start..).next()?;
-        let members = ones(bits[phase as usize]).map(move |bit| page + bit * PHASES + phase);
-        Some((members, page + PAGE))
+    ) -> impl Iterator<Item = (impl Iterator<Item = u32>, u32)> {
+        self.pages.range(start..).map(move |(&page, bits)| {
+            let members = ones(bits[phase as usize]).map(move |bit| page + bit * PHASES + phase);
+            (members, page + PAGE)
+        })
     }
 }
