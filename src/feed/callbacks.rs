@@ -183,8 +183,7 @@ impl Builder {
     /// Runs the client on a new thread that calls `callbacks`.
     ///
     /// It always [restarts on failure](Self::restart_on_failure), and
-    /// [delivers SSTs](Self::deliver_ssts) if there is a callback for them. The thread inherits
-    /// the caller's CPU affinity, so do not call this inside a run.
+    /// [delivers SSTs](Self::deliver_ssts) if there is a callback for them.
     ///
     /// # Errors
     ///

@@ -169,6 +169,8 @@ impl<S: Storage> Replica<S> {
         if !state.span.contains(&request.span) {
             return Err(state.mismatch());
         }
+        // A key that nobody watched may have been written since, with no op.
+        state.last_write = None;
         let snapshot = state.storage.snapshot(&request.span, request.start)?;
         let registration = Registration::new(request.span.clone()).diff(request.diff);
         let mut feed = match state.feed.take().filter(|feed| feed.error().is_none()) {
@@ -300,15 +302,15 @@ impl<S> State<S> {
             let contradicts = |(last_key, last): (Bytes, Value)| {
                 last_key == key && *previous != Value::Omitted && *previous != last
             };
-            if last_write.is_some_and(contradicts) {
-                let (key, timestamp) = (key.clone(), *timestamp);
-                return Err(Violation::WrongPrevious { key, timestamp });
-            }
             // Only a watched key keeps its value here, so an idle range holds none.
             let is_watched = self
                 .feed
                 .as_ref()
                 .is_some_and(|it| it.filter().needs_previous(key));
+            if is_watched && last_write.is_some_and(contradicts) {
+                let (key, timestamp) = (key.clone(), *timestamp);
+                return Err(Violation::WrongPrevious { key, timestamp });
+            }
             self.last_write = is_watched.then(|| (key.clone(), value.clone()));
         }
         Ok(())

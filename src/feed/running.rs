@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Error;
-use crate::is_worker_thread;
 use crate::wait::Signal;
+use crate::{is_worker_thread, unpinned};
 
 /// A client or a watcher.
 pub(crate) trait Pollable {
@@ -113,7 +113,7 @@ where
                 let _ = panic::catch_unwind(AssertUnwindSafe(|| on_error(error.clone())));
             })
     };
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
+    let thread = unpinned(|| thread::Builder::new().name(name.to_owned()).spawn(run));
     Ok(Running {
         thread: Some(thread.map_err(|error| Error::ThreadSpawn { kind: error.kind() })?),
         closed,

@@ -68,6 +68,7 @@ pub use processor::{Processor, ProcessorOptions};
 pub use report::Report;
 pub use request::Reply;
 pub use reservation::Reservation;
-pub use role::is_worker_thread;
+#[cfg_attr(not(feature = "rangefeed"), allow(unused_imports))]
+pub(crate) use role::is_worker_thread;
 pub use time::Timer;
 pub use worker::WorkerState;

@@ -46,6 +46,7 @@ impl Role {
 
 /// Whether the caller is on a worker of any scheduler, even a stepped one, and so must not wait. It
 /// is for code that has no [`Handle`](crate::Handle) to ask [`can_block`](crate::Handle::can_block).
-pub fn is_worker_thread() -> bool {
+#[cfg_attr(not(feature = "rangefeed"), allow(dead_code))]
+pub(crate) fn is_worker_thread() -> bool {
     Role::is_worker()
 }

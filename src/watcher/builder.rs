@@ -101,8 +101,6 @@ impl<U: Update> Builder<U> {
     /// Runs the watcher on a new thread, which passes each batch to `handler`. The feeds wait
     /// while it runs. `on_error` gets the error or the panic that ends the watch.
     ///
-    /// The thread inherits the caller's CPU affinity, so do not call this inside a run.
-    ///
     /// # Errors
     ///
     /// As for [`build`](Self::build), and if the thread cannot be started.

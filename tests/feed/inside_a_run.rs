@@ -99,3 +99,33 @@ fn a_run_does_not_wait_for_the_callback_of_a_spawned_feed() {
         assert_eq!(entered.iter().count(), 0, "a callback ran after the end");
     }
 }
+
+#[test]
+fn an_empty_set_refuses_to_wait() {
+    use turnwheel::rangefeed::{Error, SubscriptionSet};
+
+    let outcome = in_run(|| SubscriptionSet::<u8>::new().wait(Duration::from_secs(1)));
+    assert_eq!(outcome, Err(Error::WouldDeadlock));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_spawned_feed_does_not_inherit_its_workers_pinning() {
+    let cpus = || std::thread::available_parallelism().unwrap();
+    let scheduler = turnwheel::Scheduler::builder().workers(1).build().unwrap();
+    let (script, (tell, told)) = (Script::new(""), mpsc::channel());
+    let callbacks = Callbacks::new(move |_| tell.send(cpus()).unwrap(), drop);
+    let (mut parts, (keep, kept)) = (Some((script.client("az"), callbacks)), mpsc::channel());
+    let processor = move |_: Events, _: &mut Context<'_>| {
+        if let Some((client, callbacks)) = parts.take() {
+            keep.send(client.spawn(callbacks)).unwrap();
+        }
+        Events::STOPPED
+    };
+    let handle = scheduler.handle();
+    let id = handle.register(processor).unwrap();
+    handle.schedule(id, Events::QUEUED_DATA).unwrap();
+    let _feed = kept.recv_timeout(WATCHDOG).unwrap();
+    script.send("az", value("k", 2));
+    assert_eq!(told.recv_timeout(WATCHDOG), Ok(cpus()));
+}

@@ -168,3 +168,18 @@ fn values_are_needed_only_while_somebody_subscribes() {
     drop(high);
     assert_eq!(needed(), [false, false]);
 }
+
+#[test]
+fn a_write_with_no_op_while_nobody_watches_contradicts_nothing() {
+    let pool = Pool::stepped(1);
+    let node = Node::new(&pool.handle(), Mistake::None);
+    for (wall, is_watched_again) in [(10, true), (20, false)] {
+        let subscription = subscribe(&node, 0, "az").unwrap();
+        feed(&node, 0, "a", wall, Value::Omitted).unwrap();
+        drop(subscription);
+        pool.run_until_idle();
+        let _subscription = is_watched_again.then(|| subscribe(&node, 0, "az").unwrap());
+        let unseen = Value::Present("unseen".into());
+        assert_eq!(feed(&node, 0, "a", wall + 1, unseen), Ok(()));
+    }
+}

@@ -1,7 +1,7 @@
 //! The work that no caller drives: ticks, and jobs off the workers.
 
-mod pushes;
+mod host_calls;
 mod ticker;
 
-pub(crate) use pushes::Pushes;
+pub(crate) use host_calls::HostCalls;
 pub(crate) use ticker::{Job, Ticker};

@@ -38,7 +38,7 @@ struct Due {
     processors: BTreeSet<ProcessorId>,
     /// At most a few for each range, and one for each catch-up scan.
     refused_jobs: Vec<(Owner, Job)>,
-    /// One for the permits and one for the pushes, at most.
+    /// One for the permits and one for the host's calls, at most.
     checks: Vec<Box<dyn FnOnce() + Send>>,
 }
 

@@ -64,7 +64,7 @@ impl<'hub> RangeBuilder<'hub> {
         self
     }
 
-    /// Calls `hook` in the blocking pool after registrations end, and after the processor ends
+    /// Calls `hook` off the workers after registrations end, and after the processor ends
     /// (unless the scheduler is shutting down). One call may stand for several departures.
     ///
     /// The hook should take the host's lock and then [narrow the filter](Rangefeed::narrow_filter),

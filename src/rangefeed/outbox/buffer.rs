@@ -118,7 +118,8 @@ impl Buffer {
 
     pub(super) fn push_checkpoint(&mut self, resolved: Resolved, capacity: usize) {
         let timestamp = resolved.timestamp;
-        self.start_is_in_reach = resolved.reach > self.start;
+        // One that has departed is about to hear nothing more, so it must not begin to wait.
+        self.start_is_in_reach = resolved.reach > self.start && self.departed().is_none();
         if timestamp <= self.buffered {
             return;
         }

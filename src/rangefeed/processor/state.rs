@@ -149,7 +149,7 @@ impl RangeProcessor {
             self.flags.pushing = true;
             let (range, pusher) = (Arc::clone(&self.range), Arc::clone(&self.pusher));
             store
-                .pushes
+                .host_calls
                 .spawn(self.range.id, jobs::push(range, pusher, old, now));
         }
     }

@@ -23,7 +23,8 @@ struct State {
     /// Since the host last narrowed its filter.
     departures: usize,
     on_departure: Option<DepartureHook>,
-    hook_is_queued: bool,
+    hook_is_wanted: bool,
+    hook_is_running: bool,
 }
 
 struct Place {
@@ -137,14 +138,23 @@ impl Registrations {
         (outboxes.collect(), state.on_departure)
     }
 
-    /// The hook, unless a call of it is waiting already.
+    /// The hook, unless a call of it is waiting or running: one that hangs holds one thread.
     pub(crate) fn queue_hook(&self) -> Option<DepartureHook> {
         let mut state = self.0.lock();
-        let was_queued = mem::replace(&mut state.hook_is_queued, true);
-        state.on_departure.as_ref().filter(|_| !was_queued).cloned()
+        let is_busy = mem::replace(&mut state.hook_is_wanted, true) || state.hook_is_running;
+        state.on_departure.as_ref().filter(|_| !is_busy).cloned()
     }
 
-    pub(crate) fn dequeue_hook(&self) {
-        self.0.lock().hook_is_queued = false;
+    pub(crate) fn begin_hook(&self) {
+        let mut state = self.0.lock();
+        (state.hook_is_wanted, state.hook_is_running) = (false, true);
+    }
+
+    /// The hook, if a registration departed while it ran.
+    pub(crate) fn end_hook(&self) -> Option<DepartureHook> {
+        let mut state = self.0.lock();
+        state.hook_is_running = false;
+        let hook = state.on_departure.as_ref();
+        hook.filter(|_| state.hook_is_wanted).cloned()
     }
 }

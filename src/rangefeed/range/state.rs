@@ -154,12 +154,13 @@ impl Range {
 
     pub(crate) fn call_hook(self: &Arc<Self>, hook: Option<DepartureHook>) {
         let Some(hook) = hook else { return };
-        let (range, ticker) = (Arc::clone(self), &self.store.ticker);
+        let range = Arc::clone(self);
         let job: Job = Box::new(move || {
-            range.registrations.dequeue_hook();
+            range.registrations.begin_hook();
+            let _again = Guard::new(|| range.call_hook(range.registrations.end_hook()));
             hook();
         });
-        ticker.spawn(ticker.id(), job);
+        self.store.host_calls.spawn(self.store.ticker.id(), job);
     }
 
     /// Reads the scan's next page in the blocking lane. No thread waits for the consumer.

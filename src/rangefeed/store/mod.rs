@@ -9,7 +9,7 @@ pub(crate) use settings::{Settings, refuse_zero};
 
 use crate::Handle;
 use crate::kv::Clock;
-use crate::rangefeed::background::{Pushes, Ticker};
+use crate::rangefeed::background::{HostCalls, Ticker};
 use crate::rangefeed::catch_up::Permits;
 use crate::rangefeed::error::Error;
 use crate::rangefeed::memory::{Holder, Holders, Pool};
@@ -21,7 +21,7 @@ pub(crate) struct Store<R> {
     pub scheduler: Handle,
     pub clock: Box<dyn Clock>,
     pub ticker: Arc<Ticker>,
-    pub pushes: Arc<Pushes>,
+    pub host_calls: Arc<HostCalls>,
     pub readers: Readers,
     pub permits: Arc<Permits>,
     /// For ordinary ranges, and for priority ranges.
@@ -39,7 +39,7 @@ impl<R: Holder> Store<R> {
         Ok(Self {
             scheduler: scheduler.clone(),
             clock,
-            pushes: Pushes::new(&ticker),
+            host_calls: HostCalls::new(&ticker),
             readers: Readers::default(),
             permits: Permits::new(&ticker, settings.catch_up_scans),
             ticker,

@@ -10,7 +10,6 @@ use std::{fmt, mem, ptr};
 use futures_core::Stream;
 
 use super::subscription::Subscription;
-use crate::Handle;
 use crate::prefetch::prefetch;
 use crate::rangefeed::contain::wake;
 use crate::rangefeed::error::Error;
@@ -18,6 +17,7 @@ use crate::rangefeed::event::Event;
 use crate::rangefeed::memory::Pool;
 use crate::rangefeed::outbox::{Item, Listener, ReadyList, Rest};
 use crate::wait::poll_for;
+use crate::{Handle, is_worker_thread};
 
 /// `drain` takes from members until it holds this many items, then settles with the pool once.
 const GROUP_ITEMS: usize = 32;
@@ -212,7 +212,8 @@ impl<K: Clone + Eq + Hash> SubscriptionSet<K> {
     ///
     /// [`Error::WouldDeadlock`] if the call would have to wait inside a run or in step mode.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool, Error> {
-        let can_block = self.scheduler.as_ref().is_none_or(Handle::can_block);
+        let can_block =
+            !is_worker_thread() && self.scheduler.as_ref().is_none_or(Handle::can_block);
         Ok(poll_for(can_block, timeout, |cx| self.poll_ready(cx))?.is_some())
     }
 

@@ -87,3 +87,24 @@ fn events_in_hand_come_in_order_by_any_way_of_reading_and_go_with_a_disconnect()
     assert_eq!(dropped.try_recv(), Err(Error::HistoryRewritten));
     assert_eq!(rig.hub.memory_used(), 0);
 }
+
+#[test]
+fn a_stream_that_has_departed_ends_although_its_start_comes_within_reach() {
+    let mut rig = Rig::new(Hub::builder().buffer_capacity(1));
+    let (txn, timestamp) = (TxnMeta::new(TxnId::new(1), "a", at(8)), at(8));
+    let range = rig.hub.range(whole(), at(5));
+    let intents = vec![Intent { txn, timestamp }];
+    let mut feed = range.start(intents, NoTransactions).unwrap();
+    rig.settle();
+    let reader = crate::rangefeed::Reader::new("late", at(10));
+    let permit = rig.hub.catch_up_permit_for(&reader).wait().unwrap();
+    let registration = Registration::new(whole()).catch_up(at(10), permit, History::default());
+    let mut subscription = feed.register(registration).unwrap();
+    rig.settle();
+    feed.ingest([write("k", 20), write("k", 30)]).unwrap();
+    feed.forward_closed(at(6)).unwrap();
+    feed.ingest([Op::AbortIntent { txn: TxnId::new(2) }])
+        .unwrap();
+    feed.forward_closed(at(30)).unwrap();
+    assert_eq!(read_on(&mut rig, &mut subscription), "R5 k@20 SlowConsumer");
+}

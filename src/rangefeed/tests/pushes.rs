@@ -125,23 +125,22 @@ impl Pusher for Quorum {
     }
 }
 
-#[test]
-fn pushes_that_wait_for_a_quorum_hold_up_no_scan_and_no_other_push() {
-    const STUCK: usize = 40;
-    let (_scheduler, hub) = threaded(Hub::builder().push_interval(Duration::from_millis(10)));
-    let (enter, entered) = mpsc::channel();
-    let start = |quorum: &Arc<RwLock<()>>| {
-        let (txn, timestamp) = (TxnMeta::new(TxnId::new(1), "a", at(10)), at(10));
-        let (range, intents) = (hub.range(whole(), at(20)), vec![Intent { txn, timestamp }]);
-        let pusher = Quorum(Arc::clone(quorum), enter.clone());
-        range.start(intents, pusher).unwrap()
-    };
-    let lost = Arc::<RwLock<()>>::default();
-    let _outage = lost.write().unwrap();
-    let _stuck = [(); STUCK].map(|()| start(&lost));
-    (0..STUCK).for_each(|_| entered.recv_timeout(WATCHDOG).unwrap());
+fn with_old_intent(hub: &Hub, pusher: Quorum) -> Rangefeed {
+    let (txn, timestamp) = (TxnMeta::new(TxnId::new(1), "a", at(10)), at(10));
+    let (range, intents) = (hub.range(whole(), at(20)), vec![Intent { txn, timestamp }]);
+    range.start(intents, pusher).unwrap()
+}
 
-    let mut healthy = start(&Arc::default());
+fn eager_pushes(scheduler: Builder) -> (Scheduler, Hub) {
+    let scheduler = scheduler.pinning(crate::Pinning::Off).workers(2);
+    let scheduler = scheduler.build().unwrap();
+    let hub = Hub::builder().push_interval(Duration::from_millis(10));
+    let hub = hub.build(&scheduler.handle(), || NOW).unwrap();
+    (scheduler, hub)
+}
+
+fn assert_a_new_range_scans_and_pushes(hub: &Hub) {
+    let mut healthy = with_old_intent(hub, Quorum(Arc::default(), mpsc::channel().0));
     let permit = hub.catch_up_permit().wait().unwrap();
     let history = History::of(&[("a", 2)]);
     let registration = Registration::new(whole()).catch_up(at(1), permit, history);
@@ -149,4 +148,85 @@ fn pushes_that_wait_for_a_quorum_hold_up_no_scan_and_no_other_push() {
     let mut next = || describe(&subscription.recv_timeout(WATCHDOG).unwrap().unwrap());
     assert_eq!(next(), "a@2");
     while next() != "R20" {}
+}
+
+#[test]
+fn pushes_that_wait_for_a_quorum_hold_up_no_scan_and_no_other_push() {
+    const STUCK: usize = 40;
+    for threads in [1, 2, 16] {
+        let (_scheduler, hub) = eager_pushes(Scheduler::builder().blocking_threads(threads));
+        let ((enter, entered), lost) = (mpsc::channel(), Arc::<RwLock<()>>::default());
+        let _outage = lost.write().unwrap();
+        let _stuck =
+            [(); STUCK].map(|()| with_old_intent(&hub, Quorum(lost.clone(), enter.clone())));
+        (0..STUCK).for_each(|_| entered.recv_timeout(WATCHDOG).unwrap());
+        assert_a_new_range_scans_and_pushes(&hub);
+    }
+}
+
+#[test]
+fn departure_hooks_that_wait_for_their_ranges_hold_up_no_scan_and_no_push() {
+    const STUCK: usize = 20;
+    let (_scheduler, hub) = eager_pushes(Scheduler::builder().blocking_threads(2));
+    let ((enter, entered), lock) = (mpsc::channel(), Arc::<RwLock<()>>::default());
+    let outage = lock.write().unwrap();
+    let mut stuck = [(); STUCK].map(|()| {
+        let (lock, enter) = (lock.clone(), enter.clone());
+        let range = hub.range(whole(), at(20)).on_departure(move || {
+            let _ = enter.send(());
+            drop(lock.read());
+        });
+        range.start(NoTransactions, NoTransactions).unwrap()
+    });
+    let mut depart = || stuck.iter_mut().for_each(|it| drop(subscribe(it, whole())));
+    let all_enter = || (0..STUCK).for_each(|_| entered.recv_timeout(WATCHDOG).unwrap());
+    depart();
+    all_enter();
+    depart();
+    assert_a_new_range_scans_and_pushes(&hub);
+    assert!(entered.try_recv().is_err(), "a range holds two threads");
+    drop(outage);
+    all_enter();
+}
+
+#[test]
+fn a_shutdown_names_every_stuck_push_and_its_threads_call_the_hooks() {
+    const STUCK: usize = 4;
+    let ((start, started), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
+    let builder = Scheduler::builder().blocking_threads(2);
+    let builder = builder.on_thread_start(move |kind| start.send(kind).unwrap());
+    let (scheduler, hub) = eager_pushes(builder.on_thread_stop(move |kind| _ = stop.send(kind)));
+    let ((enter, entered), lost) = (mpsc::channel(), Arc::<RwLock<()>>::default());
+    let outage = lost.write().unwrap();
+    let stuck = [(); STUCK].map(|()| with_old_intent(&hub, Quorum(lost.clone(), enter.clone())));
+    (0..STUCK).for_each(|_| entered.recv_timeout(WATCHDOG).unwrap());
+
+    let outcome = scheduler.shutdown_timeout(Duration::from_millis(50));
+    let Err(crate::ShutdownError::TimedOut { stragglers, .. }) = outcome else {
+        panic!("the shutdown gave {outcome:?}");
+    };
+    assert!(stuck.iter().all(|feed| stragglers.contains(&feed.id())));
+    drop(outage);
+    let started = Vec::from_iter(started.try_iter());
+    let is_extra = |kind: &&_| matches!(kind, crate::ThreadKind::Blocking(2..));
+    assert!(started.iter().filter(is_extra).count() >= STUCK - 1);
+    (started.iter()).for_each(|_| _ = stopped.recv_timeout(WATCHDOG).unwrap());
+}
+
+#[test]
+fn a_shutdown_waits_for_a_push_beside_the_lane() {
+    let (scheduler, hub) = eager_pushes(Scheduler::builder().blocking_threads(1));
+    let ((enter, entered), lost) = (mpsc::channel(), Arc::<RwLock<()>>::default());
+    let outage = lost.write().unwrap();
+    let _stuck = with_old_intent(&hub, Quorum(lost.clone(), enter));
+    entered.recv_timeout(WATCHDOG).unwrap();
+    let shutdown = std::thread::spawn(move || {
+        scheduler.shutdown();
+        entered.try_recv()
+    });
+    // Only gives a wrong shutdown the time to return.
+    std::thread::sleep(Duration::from_millis(100));
+    drop(outage);
+    let pusher = shutdown.join().unwrap();
+    assert_eq!(pusher, Err(mpsc::TryRecvError::Disconnected));
 }

@@ -5,9 +5,11 @@
 //! | `queue` | The jobs, their owners' turns and the limits |
 //! | `shares` | The order of the groups |
 //! | `nested` | A job that waits for a job |
+//! | `extra` | Threads beside the lane, for calls that may hang |
 //!
 //! One lock guards it all. Only calls about a processor that has had a job take it.
 
+mod extra;
 mod nested;
 mod queue;
 mod shares;
@@ -15,6 +17,7 @@ mod shares;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use self::extra::ExtraThreads;
 use self::queue::{JobId, JobQueue};
 use super::clock::Nanos;
 use super::config::Config;
@@ -74,6 +77,7 @@ pub(crate) struct BlockingLane {
     pub(crate) queued: AtomicUsize,
     pub(crate) running: AtomicUsize,
     pub(crate) done: AtomicU64,
+    pub(crate) extra: ExtraThreads,
 }
 
 impl BlockingLane {
@@ -85,6 +89,7 @@ impl BlockingLane {
             queued: AtomicUsize::new(0),
             running: AtomicUsize::new(0),
             done: AtomicU64::new(0),
+            extra: ExtraThreads::default(),
         }
     }
 
@@ -114,7 +119,8 @@ impl BlockingLane {
     }
 
     pub(crate) fn running_owners(&self) -> Vec<ProcessorId> {
-        self.jobs.lock().running_owners()
+        let in_lane = self.jobs.lock().running_owners();
+        [in_lane, self.extra.running_owners()].concat()
     }
 
     /// For the shutdown. Taking the lock makes sure that no thread is between its look and its wait.

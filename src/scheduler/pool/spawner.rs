@@ -23,7 +23,8 @@ pub enum ThreadKind {
     Worker(usize),
     /// The thread that fires timers.
     Timer,
-    /// The thread of the blocking lane with this number.
+    /// The thread of the blocking lane with this number. Numbers from
+    /// [`blocking_threads`](crate::Builder::blocking_threads) up are those that a rangefeed adds.
     Blocking(usize),
 }
 
