@@ -312,9 +312,11 @@ fn bad_settings_are_refused_and_no_password_shows() {
     }
     let builder = KafkaSinkBuilder::from_url(&url("me:s3cret@", "")).unwrap();
     assert!(!format!("{builder:?} {:?}", builder.clone().build()).contains("s3cret"));
-    let refusal = builder
-        .property("request.required.acks", "1")
-        .build()
-        .unwrap_err();
-    assert!(refusal.to_string().contains("acks=all"), "{refusal}");
+    for (name, expected) in [
+        ("request.required.acks", "acks=all"),
+        ("topic.message.timeout.ms", "message.timeout.ms=0"),
+    ] {
+        let refusal = builder.clone().property(name, "1").build().unwrap_err();
+        assert!(refusal.to_string().contains(expected), "{refusal}");
+    }
 }

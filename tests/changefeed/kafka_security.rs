@@ -2,12 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::digest::core_api::BlockSizeUser;
 use hmac::{Mac, SimpleHmac};
 use sha2::{Digest, Sha256, Sha512};
-use turnwheel::changefeed::{Error, InitialScan, Options, open_sink};
+use turnwheel::changefeed::{Error, InitialScan, KafkaSink, Options, SaslMechanism, open_sink};
 
 use crate::kafka::{cluster, feed, read};
 use crate::server::{CERTIFICATE, Connection, Listener};
@@ -115,12 +117,14 @@ impl Login {
     }
 }
 
-/// Passes a client on to the broker once it has logged in, and poses as that broker.
+/// Passes a client on to the broker once it has logged in, and poses as that broker. It hangs up on
+/// a request if `drops` says so of its API.
 fn guard(
     client: &mut dyn Connection,
     own: SocketAddr,
     broker: SocketAddr,
     mechanism: &'static str,
+    drops: impl Fn(u8) -> bool,
 ) -> io::Result<()> {
     let mut login = Login {
         mechanism,
@@ -133,6 +137,7 @@ fn guard(
         let request = receive(client)?;
         let (correlation, body) = (&request[4..8], &request[10 + usize::from(request[9])..]);
         let answer = match request[1] {
+            api if drops(api) => return Ok(()),
             API_VERSIONS => api_versions(&mut broker)?,
             SASL_HANDSHAKE if body[2..] == *mechanism.as_bytes() => {
                 [&[0, 0, 0, 0, 0, 1], body].concat()
@@ -165,7 +170,7 @@ fn send(tls: bool, mechanism: &'static str, user: &str, query: &str) -> Result<u
     let cluster = cluster(&["foo"]);
     let broker = cluster.bootstrap_servers().parse().unwrap();
     let gate = Listener::start(tls, move |client, own| {
-        guard(client, own, broker, mechanism)
+        guard(client, own, broker, mechanism, |_| false)
     });
     let certificate = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&certificate, CERTIFICATE).unwrap();
@@ -227,5 +232,28 @@ fn a_wrong_password_or_an_unknown_certificate_is_not_retried() {
             !error.contains("gave up") && !error.contains("s3cret"),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn a_broker_that_goes_down_during_a_login_is_retried() {
+    for dropped in [SASL_HANDSHAKE, SASL_AUTHENTICATE] {
+        let cluster = cluster(&["foo"]);
+        let broker = cluster.bootstrap_servers().parse().unwrap();
+        let is_armed = Arc::new(AtomicBool::new(true));
+        let gate = Listener::start(false, move |client, own| {
+            let once = |api| api == dropped && is_armed.swap(false, Ordering::Relaxed);
+            guard(client, own, broker, "PLAIN", once)
+        });
+        let sink = KafkaSink::builder(gate.address.to_string());
+        let sink = sink.sasl(SaslMechanism::Plain, "me", PASSWORD).build();
+
+        let mut world = World::new(&["foo"]);
+        world.fill("foo", 3);
+        let options = Options::new().initial_scan(InitialScan::Only);
+        let (mut feed, _) = feed(&world, &["foo"], options, sink.unwrap());
+        world.finish(&mut feed).unwrap();
+        assert_eq!(read(&cluster.bootstrap_servers(), "foo").concat().len(), 3);
+        assert!(feed.inner.monitor().metrics().sink_retries > 0);
     }
 }

@@ -189,7 +189,9 @@ impl KafkaSinkBuilder {
             .set("log_level", "0")
             .set_log_level(RDKafkaLogLevel::Emerg);
         for (names, value) in FIXED {
-            if let Some(name) = names.iter().find(|it| self.properties.contains_key(**it)) {
+            // librdkafka also takes a topic's properties with this prefix.
+            let mut given = (self.properties.keys()).map(|it| it.trim_start_matches("topic."));
+            if let Some(name) = given.find(|it| names.contains(it)) {
                 return Err(invalid(format!(
                     "the sink's guarantees need {name}={value}"
                 )));

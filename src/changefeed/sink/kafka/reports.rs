@@ -53,7 +53,9 @@ impl ClientContext for Reports {
             Some(RDKafkaErrorCode::AllBrokersDown) => return,
             // The report of the refused message is on its way, and names the row.
             Some(RDKafkaErrorCode::Fatal) if reason.contains("gap-less") => return,
-            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::Fatal) => true,
+            // A login that a broken connection or a time-out cut short has this code too.
+            Some(RDKafkaErrorCode::Authentication) => !reason.contains("failed: Local: "),
+            Some(RDKafkaErrorCode::Fatal) => true,
             _ => reason.contains("certificate verify failed"),
         };
         if is_lasting {
