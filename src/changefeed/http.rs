@@ -157,6 +157,8 @@ enum Failure {
 pub(super) struct HttpClient {
     endpoint: Endpoint,
     agent: Agent,
+    /// A 2xx answer whose body breaks off is retried. Otherwise its status is enough.
+    pub needs_body: bool,
 }
 
 impl HttpClient {
@@ -173,7 +175,11 @@ impl HttpClient {
             .max_redirects(0)
             .user_agent(concat!("turnwheel/", env!("CARGO_PKG_VERSION")));
         let agent = config.build().new_agent();
-        Self { endpoint, agent }
+        Self {
+            endpoint,
+            agent,
+            needs_body: false,
+        }
     }
 
     pub fn origin(&self) -> &str {
@@ -234,7 +240,7 @@ impl HttpClient {
             return Err(Failure::Passing { why, wait });
         }
         match read {
-            Err(error) if status.is_success() => Err(self.judge(error.into())),
+            Err(error) if status.is_success() && self.needs_body => Err(self.judge(error.into())),
             _ => Ok(Answer { status, body }),
         }
     }

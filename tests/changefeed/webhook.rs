@@ -121,6 +121,14 @@ fn a_request_that_times_out_is_sent_again() {
 }
 
 #[test]
+fn a_success_counts_even_if_its_body_breaks_off() {
+    let broken = With("200 OK\r\nTransfer-Encoding: chunked", "no chunk\r\n");
+    let server = Http::start("http", &[broken, OK]);
+    send(1, Options::new(), WebhookSink::new(endpoint(&server))).unwrap();
+    assert_eq!(server.take().len(), 1);
+}
+
+#[test]
 fn a_refusal_or_a_long_outage_ends_the_feed_behind_its_rows_and_shows_no_secret() {
     let cases = [
         (With("400 Bad", "s3cret"), "answered 400"),

@@ -47,7 +47,9 @@ struct Refusal {
 impl HttpRegistry {
     /// A client of the registry at `endpoint`. It connects when it is first used.
     pub fn new(endpoint: Endpoint) -> Self {
-        Self(HttpClient::new(endpoint))
+        let mut client = HttpClient::new(endpoint);
+        client.needs_body = true;
+        Self(client)
     }
 }
 
