@@ -159,3 +159,9 @@ fn a_hosts_value_that_does_not_fit_names_the_table_the_column_and_the_key() {
         );
     }
 }
+
+#[test]
+fn digits_of_a_date_are_not_taken_for_a_leap_second() {
+    let parsed = Datum::parse(ColumnType::Timestamp, "20300601T030059").unwrap();
+    assert_eq!(parsed.to_string(), "2030-06-01T03:00:59");
+}

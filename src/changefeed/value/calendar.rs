@@ -46,8 +46,8 @@ fn parse(text: &str) -> Result<(i64, Option<i64>), ParseDatumError> {
     }
     // The parser would read it as the second before.
     let leap = format!("{:02}{:02}60", time.hour(), time.minute());
-    let whole_seconds = text.split(['.', ',']).next().unwrap_or(text);
-    if time.second() == 59 && whole_seconds.replace(':', "").contains(&leap) {
+    let (_, clock) = text.split_once(['T', 't', ' ']).unwrap_or_default();
+    if clock.replace(':', "").starts_with(&leap) {
         return Err(ParseDatumError::new("a leap second can't be held"));
     }
     if pieces.time_zone_annotation().is_some() && pieces.offset().is_none() {
