@@ -157,8 +157,12 @@ fn choose<T: Copy>(name: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
 #[cfg(feature = "schema-registry")]
 fn avro(options: Options, url: &str) -> Result<Options> {
     use turnwheel::changefeed::{DirectoryRegistry, Endpoint, HttpRegistry};
-    Ok(match url.strip_prefix("file://") {
-        Some(folder) => {
+    let file = (url.split_once("://")).filter(|it| it.0.eq_ignore_ascii_case("file"));
+    Ok(match file {
+        Some((_, folder)) if !folder.starts_with('/') && cfg!(unix) => {
+            return Err("a folder's URL is file:///FOLDER, with three slashes".into());
+        }
+        Some((_, folder)) => {
             let folder = percent_encoding::percent_decode_str(folder).decode_utf8()?;
             options.avro(DirectoryRegistry::open(&*folder)?)
         }

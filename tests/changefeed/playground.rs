@@ -107,6 +107,11 @@ fn a_bad_command_names_its_line_and_the_rest_still_run() {
             r#"{"watch": ["foo"], "format": "avro"}"#,
             r#"needs a "registry""#,
         ),
+        #[cfg(all(unix, feature = "schema-registry"))]
+        (
+            r#"{"watch": ["foo"], "format": "avro", "registry": "FILE://schemas"}"#,
+            "three slashes",
+        ),
         (
             r#"{"watch": ["foo"], "from": [2], "to": [1]}"#,
             "lies above its end",
