@@ -79,7 +79,9 @@ impl KeyRange {
             }
             for (id, value) in self.columns.iter().zip(bound) {
                 let column = table.key_columns().find(|it| it.id() == *id);
-                column.ok_or("a column has left the key")?.admit(value)?;
+                column
+                    .ok_or("the key has changed, and lacks one of its columns")?
+                    .admit(value)?;
             }
         }
         if let [Some(from), Some(to)] = bounds {

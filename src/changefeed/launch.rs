@@ -53,7 +53,9 @@ pub(super) struct Launch {
     /// Its tables are those that were dropped in earlier runs.
     progress: Progress,
     waiting: VecDeque<(Target, Origin)>,
-    /// The earliest version so far of the added table that is being looked up.
+    /// The version whose names and key the target that is being looked up refers to.
+    named: Option<TableVersion>,
+    /// Its earliest version so far. Only an added table has an earlier one.
     earliest: Option<TableVersion>,
     found: Vec<(Target, TableVersion, Position)>,
 }
@@ -75,6 +77,7 @@ impl Launch {
             parts,
             progress,
             waiting,
+            named: None,
             earliest: None,
             found: Vec::new(),
         }
@@ -90,6 +93,7 @@ impl Launch {
             };
             if self.earliest.is_none() {
                 self.earliest = ready!(look_up(catalog, cx, name, at))?;
+                self.named.clone_from(&self.earliest);
                 // A column that a saved target names may have been dropped since its first start.
                 if let Some(version) = &self.earliest
                     && !matches!(origin, Origin::Saved(_))
@@ -108,12 +112,13 @@ impl Launch {
                 self.earliest = Some(earlier);
             }
             let table = name.clone();
-            let version = (self.earliest.take()).ok_or(Error::UnknownTable { table, at })?;
+            let versions = self.named.take().zip(self.earliest.take());
+            let (named, version) = versions.ok_or(Error::UnknownTable { table, at })?;
             if self.found.iter().any(|it| it.1.id() == version.id()) {
                 return Poll::Ready(Err(watched_twice(version.name())));
             }
             if let Some((mut target, origin)) = self.waiting.pop_front() {
-                let version = view(&mut target, &origin, &version)?;
+                let version = view(&mut target, &origin, &named, &version)?;
                 let position = position(origin, &version, start);
                 self.found.push((target, version, position));
             }
@@ -184,6 +189,7 @@ fn look_up(
 fn view(
     target: &mut Target,
     origin: &Origin,
+    named: &TableVersion,
     version: &TableVersion,
 ) -> Result<TableVersion, Error> {
     let (name, id) = (version.name(), version.id());
@@ -200,10 +206,11 @@ fn view(
             };
             (naming, saved.key_range.as_ref())
         }
-        Origin::First { .. } | Origin::Added { .. } => (version.naming().clone(), None),
+        Origin::First { .. } | Origin::Added { .. } => (version.naming_as_of(named), None),
     };
     if let Some(range) = &mut target.key_range {
-        range.bind(version, key_range)?;
+        range.bind(named, key_range)?;
+        range.bind(version, Some(&range.progress()))?;
     }
     Ok(version.viewed(naming, target.columns.as_deref()))
 }

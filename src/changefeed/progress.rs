@@ -123,7 +123,7 @@ pub(super) struct TableProgress {
     /// Without one, it is `name`.
     #[serde(default)]
     pub topic: Option<String>,
-    /// The earlier names of columns, with their IDs.
+    /// The other names of columns, with their IDs.
     #[serde(default)]
     pub aliases: BTreeMap<String, u32>,
     #[serde(default)]

@@ -117,7 +117,7 @@ struct Layout {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Naming {
     pub topic: String,
-    /// The earlier names of columns.
+    /// The other names of columns.
     pub aliases: BTreeMap<String, ColumnId>,
 }
 
@@ -189,6 +189,10 @@ impl TableVersion {
         self.columns().iter().position(|it| it.id == column)
     }
 
+    fn name_of(&self, column: ColumnId) -> Option<&str> {
+        self.position_of(column).map(|at| self.columns()[at].name())
+    }
+
     /// The position of the column that a feed means by this name.
     pub(super) fn follow(&self, column: &str) -> Option<usize> {
         match self.0.naming.aliases.get(column) {
@@ -221,12 +225,22 @@ impl TableVersion {
     pub(super) fn naming_for(&self, next: &Self) -> Naming {
         let names = self.columns().iter().map(|it| (it.name.clone(), it.id));
         let mut aliases: BTreeMap<_, _> = names.chain(self.naming().aliases.clone()).collect();
-        aliases.retain(|name, id| {
-            let column = next.position_of(*id).map(|at| &next.columns()[at]);
-            column.is_some_and(|it| it.name != *name)
+        aliases.retain(|name, id| match next.name_of(*id) {
+            Some(own) => own != name,
+            // It waits for a column that is yet to be added.
+            None => self.name_of(*id).is_none(),
         });
         let topic = self.topic().to_owned();
         Naming { topic, aliases }
+    }
+
+    /// The names for a target that calls this version's columns what a later version does.
+    pub(super) fn naming_as_of(&self, later: &Self) -> Naming {
+        let others = (later.columns().iter()).filter(|it| self.name_of(it.id) != Some(it.name()));
+        Naming {
+            topic: self.topic().to_owned(),
+            aliases: others.map(|it| (it.name.clone(), it.id)).collect(),
+        }
     }
 
     /// The host's version as one feed sees it: under its names, and showing only its projection.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use turnwheel::changefeed::TableChanges::{FollowAdded, ScanAdded};
-use turnwheel::changefeed::{ColumnType, Error, InitialScan, Options};
+use turnwheel::changefeed::{ColumnType, Error, InitialScan, Options, Target};
 use turnwheel::memstore::TableBatch;
 
 use crate::envelopes::Recorder;
@@ -68,6 +68,53 @@ fn an_added_tables_scan_has_no_before() {
         log.take_values(),
         [json!({"before": null, "after": {"a": 0}})]
     );
+}
+
+#[test]
+fn an_added_target_means_the_columns_that_its_table_has_at_the_resume() {
+    let mut world = World::new(&["foo", "new"]);
+    world.add_filled("new", "b");
+    world.put("new", 0);
+    let (_, log) = world.follow(&["foo"], Options::new());
+    world.put("new", 1);
+    world.write(TableBatch::new().rename_column("new", "b", "c"));
+    world.put("new", 2);
+    let target = Target::table("new").predicate(|row| row.get("c") == Some(&"d".into()));
+    let options = Options::new().table_changes(ScanAdded);
+    let mut feed = world.feed(&[target.columns(["c"])], options, &log);
+    world.catch_up(&mut feed);
+    let expected = ["b", "b", "c"].map(|name| json!({"after": {name: "d"}}));
+    assert_eq!(log.take_values(), expected);
+}
+
+#[test]
+fn an_added_target_does_not_follow_the_column_that_gave_up_its_name() {
+    let mut world = World::new(&["foo", "new"]);
+    world.add_filled("new", "b");
+    let (_, log) = world.follow(&["foo"], Options::new());
+    world.write(TableBatch::new().rename_column("new", "b", "old"));
+    world.write(TableBatch::new().add_column("new", "b", ColumnType::Int, 5));
+    world.put("new", 1);
+    let target = Target::table("new").columns(["b"]);
+    let mut feed = world.feed(&[target], Options::new().table_changes(FollowAdded), &log);
+    world.catch_up(&mut feed);
+    assert_eq!(log.take_values(), [json!({"after": {"b": 5}})]);
+}
+
+#[test]
+fn an_added_key_range_means_the_key_that_its_table_has_at_the_resume() {
+    let mut world = World::new(&["foo"]);
+    let columns = ["a", "b"].map(|name| (name, ColumnType::Int));
+    world.write(TableBatch::new().create("new", columns, ["a", "b"]));
+    for (a, b) in [(1, 2), (2, 1)] {
+        world.write(TableBatch::new().put("new", [("a", a.into()), ("b", b.into())]));
+    }
+    let (_, log) = world.follow(&["foo"], Options::new());
+    world.write(TableBatch::new().change_key("new", ["b", "a"]));
+    let target = Target::table("new").key_range(vec![1.into()]..=vec![1.into()]);
+    let mut feed = world.feed(&[target], Options::new().table_changes(ScanAdded), &log);
+    world.catch_up(&mut feed);
+    assert_eq!(log.take_values(), [json!({"after": {"a": 2, "b": 1}})]);
 }
 
 #[test]
