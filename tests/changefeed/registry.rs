@@ -80,3 +80,10 @@ fn a_webhook_refuses_avro_before_anything_is_sent() {
         .unwrap_err();
     assert!(refusal.to_string().contains("only JSON"), "{refusal}");
 }
+
+#[test]
+fn an_answer_that_breaks_off_is_asked_for_again() {
+    let broken = With("200 OK\r\nTransfer-Encoding: chunked", "no chunk\r\n");
+    let server = Http::start("http", &[broken, With("200 OK", r#"{"id": 7}"#)]);
+    assert_eq!(client(&server).register("t-value", r#""int""#).unwrap(), 7);
+}
