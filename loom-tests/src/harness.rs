@@ -10,7 +10,7 @@ use loom::thread::{self, JoinHandle};
 use crate::scheduler::clock::{Clock, Nanos};
 use crate::scheduler::table::Ticket;
 use crate::scheduler::worker::Worker;
-use crate::scheduler::{Context, Events, Handle, Processor, Scheduler};
+use crate::scheduler::{Builder, Context, Events, Handle, Processor, Scheduler};
 use crate::shim::order::begin_execution;
 pub use crate::shim::order::{begin_set_up, end_set_up, limit_stale_reads, unexplored};
 
@@ -73,12 +73,18 @@ pub fn scheduler<const WORKERS: usize>() -> (Handle, [Worker; WORKERS]) {
 
 /// A run and a poll each take a microsecond on the stopwatch.
 pub fn spinning_scheduler<const WORKERS: usize>(spin: Duration) -> (Handle, [Worker; WORKERS]) {
+    scheduler_with(|builder| builder.spin(spin))
+}
+
+pub fn scheduler_with<const WORKERS: usize>(
+    change: impl FnOnce(Builder) -> Builder,
+) -> (Handle, [Worker; WORKERS]) {
     let builder = Scheduler::builder()
         .max_processors(4)
-        .spin(spin)
+        .spin(Duration::ZERO)
         // The scheduler would otherwise contain the panic with which loom reports a data race.
         .abort_on_panic(true);
-    let (handle, workers) = builder.assemble(WORKERS, Clock::stepped()).unwrap();
+    let (handle, workers) = change(builder).assemble(WORKERS, Clock::stepped()).unwrap();
     (handle, workers.try_into().ok().unwrap())
 }
 

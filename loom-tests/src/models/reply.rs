@@ -119,3 +119,30 @@ fn a_join_races_with_the_retirement() {
         has_to_wait
     });
 }
+
+/// The worker would free the slot later, with others. But its next run blocks until the join is over.
+#[test]
+fn a_join_does_not_wait_for_a_departure_that_is_held_back() {
+    explore(2, &[false, true], || {
+        let (handle, [worker]) = scheduler_with(|builder| builder.max_processors(8));
+        let (gate, opened) = Errand::new((), false);
+        let mut opened = Some(opened);
+        let blocker = move |_: Events, _: &mut Context<'_>| {
+            _ = opened.take().map(|opened| block_on(pin!(opened), None));
+            Events::empty()
+        };
+        let ids = [handle.register(counter()), handle.register(blocker)].map(Result::unwrap);
+        handle.schedule_many(&ids, Events::STOPPED);
+        let worker = start(&handle, worker);
+        let mut reply = handle.join(ids[0]).unwrap();
+        let has_to_wait = reply.try_take().is_none();
+        if has_to_wait {
+            block_on(pin!(reply), None).unwrap().unwrap();
+        }
+        loom::skip_branch();
+        gate.answer(Ok(()));
+        shut_down(&handle);
+        worker.join().unwrap();
+        has_to_wait
+    });
+}

@@ -9,13 +9,16 @@ use crossbeam_utils::CachePadded;
 use super::Table;
 use super::slot::{Reserved, Running, Vacancy};
 use crate::scheduler::{Error, ProcessorId};
-use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, Ordering, fence, sized};
 
 /// A slot that is reserved or has a processor.
 const OCCUPIED: u64 = 1;
 /// A processor that has started and has not been dropped: what a shutdown waits for.
 const LIVE: u64 = 1 << 31;
 const CLOSED: u64 = 1 << 62;
+/// A run that blocks keeps the departures that its worker holds back, so they must never be a
+/// noticeable part of the limit.
+const SLOTS_PER_HELD_DEPARTURE: usize = sized(16_384, 4) as usize;
 
 /// A slot whose occupant has gone, and the duty to release it.
 #[must_use]
@@ -61,7 +64,8 @@ pub(crate) struct Registry<W> {
     counts: CachePadded<Counts>,
     shards: Box<[CachePadded<Shard<W>>]>,
     limit: u64,
-    departures_at_once: AtomicUsize,
+    /// How many departures a worker releases together. One, once anyone has waited for a departure.
+    departures_at_once: AtomicU32,
 }
 
 struct Counts {
@@ -80,9 +84,10 @@ impl<W: Default> Registry<W> {
             }),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             limit: limit as u64,
-            departures_at_once: (limit / shards / 16_384)
-                .clamp(1, Departure::MOST_AT_ONCE)
-                .into(),
+            departures_at_once: AtomicU32::new(
+                (limit / shards / SLOTS_PER_HELD_DEPARTURE).clamp(1, Departure::MOST_AT_ONCE)
+                    as u32,
+            ),
         }
     }
 
@@ -168,18 +173,23 @@ impl<W: Default> Registry<W> {
         let slot = table.slot_of(id)?;
         let mut free = self.shards[table.home(id.index)].free.lock();
         // A worker that held a departure back would keep its waiters waiting.
-        if self.departures_at_once() > 1 {
+        if self.departures_at_once.load(Ordering::Relaxed) > 1 {
             self.departures_at_once.store(1, Ordering::Relaxed);
         }
+        fence(Ordering::SeqCst);
         let is_occupied = table.occupant(slot) == id && !slot.is_vacated();
         Ok(is_occupied.then(|| wait(&mut free.waiters)))
     }
 
-    /// How many departures a worker may hold back. A run that blocks holds them for longer, so
-    /// they are never a noticeable part of the limit.
+    /// Whether a worker may go on holding this many departures back, the last of them just made.
     #[inline]
-    pub(crate) fn departures_at_once(&self) -> usize {
-        self.departures_at_once.load(Ordering::Relaxed)
+    pub(crate) fn may_hold(&self, departures: usize) -> bool {
+        let is_below = || departures < self.departures_at_once.load(Ordering::Relaxed) as usize;
+        is_below() && {
+            // Pairs with `if_occupied`: a waiter finds the slot vacated, or is seen here.
+            fence(Ordering::SeqCst);
+            is_below()
+        }
     }
 
     /// Frees slots, and calls `take_waiters` for each under its lock. True if that completes a shutdown.

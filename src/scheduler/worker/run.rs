@@ -124,7 +124,7 @@ impl Runner {
             env.shared.report_panic(id, payload);
         }
         self.departures.push(env.shared.clear_away(running));
-        if self.departures.len() >= env.shared.registry.departures_at_once() {
+        if !env.shared.registry.may_hold(self.departures.len()) {
             self.release_slots(env);
         }
         // The run lasts until here, so that a stuck `Drop` is reported as a stall.
