@@ -18,7 +18,7 @@ pub struct Context<'a> {
     taken: Snapshot,
     units: u32,
     /// On the stopwatch. Zero until the first question, as most runs ask none.
-    slice_ends: Nanos,
+    slice_began: Nanos,
 }
 
 impl<'a> Context<'a> {
@@ -35,13 +35,13 @@ impl<'a> Context<'a> {
             slot,
             taken,
             units: env.shared.config.run_budget,
-            slice_ends: 0,
+            slice_began: 0,
         }
     }
 
     pub(crate) fn renew_budget(&mut self) {
         self.units = self.env.shared.config.run_budget;
-        self.slice_ends = 0;
+        self.slice_began = 0;
     }
 
     /// The running processor.
@@ -103,10 +103,11 @@ impl<'a> Context<'a> {
     pub fn has_budget(&mut self) -> bool {
         let shared = self.env.shared;
         let now = shared.stopwatch.after_work(1);
-        if self.slice_ends == 0 {
-            self.slice_ends = now.saturating_add(shared.config.time_slice);
+        if self.slice_began == 0 {
+            self.slice_began = now;
         }
-        if now >= self.slice_ends || self.env.must_give_way(now) {
+        if now.abs_diff(self.slice_began) >= shared.config.time_slice || self.env.must_give_way(now)
+        {
             self.units = 0;
         }
         self.units > 0

@@ -14,11 +14,11 @@ const NOMINAL_COST: Nanos = 1_000;
 const CALIBRATION: Duration = Duration::from_micros(200);
 const RATE_SHIFT: u32 = 32;
 
-/// Readings on different CPUs may disagree a little, so subtract them with `saturating_sub`.
+/// Readings on different CPUs may disagree a little, and the counter may start again when the machine
+/// has been suspended. So a cost is a `saturating_sub`, and a wait ends by `abs_diff`.
 pub(crate) enum Stopwatch {
     /// `rate` is the nanoseconds in one count, shifted left.
     Counter {
-        origin: u64,
         rate: u64,
     },
     System(Instant),
@@ -29,10 +29,7 @@ impl Stopwatch {
     pub(crate) fn real() -> Self {
         static RATE: OnceLock<Option<u64>> = OnceLock::new();
         match *RATE.get_or_init(calibrate) {
-            Some(rate) => Self::Counter {
-                origin: cpu_counter(),
-                rate,
-            },
+            Some(rate) => Self::Counter { rate },
             None => Self::System(Instant::now()),
         }
     }
@@ -44,9 +41,8 @@ impl Stopwatch {
     #[inline(always)]
     pub(crate) fn now(&self) -> Nanos {
         match *self {
-            Self::Counter { origin, rate } => {
-                let counts = cpu_counter().saturating_sub(origin);
-                ((u128::from(counts) * u128::from(rate)) >> RATE_SHIFT) as Nanos
+            Self::Counter { rate } => {
+                ((u128::from(cpu_counter()) * u128::from(rate)) >> RATE_SHIFT) as Nanos
             }
             _ => self.now_without_counter(0),
         }
@@ -70,11 +66,11 @@ impl Stopwatch {
         }
     }
 
-    /// Returns the time.
-    pub(crate) fn spin_until(&self, end: Nanos) -> Nanos {
+    /// Spins until `length` after the reading `start`, and returns the time.
+    pub(crate) fn spin(&self, start: Nanos, length: Nanos) -> Nanos {
         loop {
             let now = self.after_work(1);
-            if now >= end {
+            if now.abs_diff(start) >= length {
                 return now;
             }
             std::hint::spin_loop();
@@ -98,4 +94,15 @@ fn calibrate() -> Option<u64> {
     let counts = u128::from(last_count.checked_sub(first_count)?);
     let rate = ((end - start).as_nanos() << RATE_SHIFT).checked_div(counts)?;
     u64::try_from(rate).ok()
+}
+
+#[cfg(all(test, not(turnwheel_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spin_ends_although_the_counter_has_started_again() {
+        let (stopwatch, before_the_suspension) = (Stopwatch::nominal(), 1_000_000_000);
+        assert_eq!(stopwatch.spin(before_the_suspension, 4_000), NOMINAL_COST);
+    }
 }

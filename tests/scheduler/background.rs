@@ -94,6 +94,24 @@ fn under_a_full_load_it_gets_a_hundredth_in_turns_with_budget() {
 }
 
 #[test]
+fn it_saves_up_no_turns_while_it_has_no_work() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let groups = [background(&handle, 100), with_shares(&handle, 100)];
+    handle
+        .stop(probe_with(&handle, member(&groups[0])).0)
+        .unwrap();
+    settle(&mut stepper);
+    let heartbeats = hog(&handle, ProcessorOptions::new().priority(true), 1000);
+    assert!(!stepper.run_until_idle(500));
+    handle.stop(heartbeats).unwrap();
+    settle(&mut stepper);
+
+    let _pieces = compactor(&handle, member(&groups[0]));
+    hog(&handle, member(&groups[1]), 5);
+    assert_parts(&mut stepper, &groups, &[0.01, 0.99]);
+}
+
+#[test]
 fn a_worker_takes_foreground_work_from_another_shard_before_its_own_background_work() {
     let (mut stepper, handle) = stepped(pool(2));
     let groups = [background(&handle, 100), with_shares(&handle, 100)];

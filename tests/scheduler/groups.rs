@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use turnwheel::{Context, Error, Events, Group, GroupOptions, ProcessorOptions};
+use turnwheel::{Context, Error, Events, Group, GroupOptions, Handle, ProcessorOptions};
 
 use crate::support::*;
 use crate::tenants::*;
@@ -95,6 +95,86 @@ fn shares_hold_for_a_group_that_lives_on_one_shard() {
     (0..100).for_each(|_| _ = hog(&handle, member(&groups[0]), 3));
     (0..100).for_each(|_| _ = hog(&handle, member(&groups[1]).shard(0), 3));
     assert_parts(&mut stepper, &groups, &[0.125, 0.875]);
+}
+
+#[test]
+fn a_few_processors_keep_their_share_beside_long_runs() {
+    for goes_home in [false, true] {
+        let (mut stepper, handle) = stepped(pool(2));
+        let groups = [1, 10_000].map(|shares| with_shares(&handle, shares));
+        (0..50).for_each(|_| _ = hog(&handle, member(&groups[0]), 200));
+        for _ in 0..4 {
+            let options = member(&groups[1]).shard(0);
+            match goes_home {
+                true => pair(&handle, options, 10),
+                false => _ = hog(&handle, options, 10),
+            }
+        }
+        assert_parts(&mut stepper, &groups, &[0.0, 1.0]);
+    }
+}
+
+#[test]
+fn a_run_that_no_one_waited_for_leaves_no_debt() {
+    for workers in [1, 3] {
+        let (mut stepper, handle) = stepped(pool(workers));
+        let groups = [100, 100].map(|shares| with_shares(&handle, shares));
+        let long = on_event(&handle, member(&groups[0]), |cx| spend(cx, 30_000));
+        handle.schedule(long, A).unwrap();
+        settle(&mut stepper);
+        for group in groups.iter().rev() {
+            (0..6).for_each(|_| _ = hog(&handle, member(group), 10));
+            assert!(!stepper.run_until_idle(20));
+        }
+        assert_parts(&mut stepper, &groups, &[0.5, 0.5]);
+    }
+}
+
+/// Makes a group, and a member whose only run costs this much.
+fn short_lived(handle: &Handle, micros: u32, ended: &Counter) {
+    let (options, ended) = (member(&with_shares(handle, 100)), ended.clone());
+    let last_run = move |_: Events, cx: &mut Context<'_>| {
+        spend(cx, micros);
+        ended.add(1);
+        DONE
+    };
+    (handle.stop(handle.register_with(options, last_run).unwrap())).unwrap();
+}
+
+#[test]
+fn groups_that_come_and_go_inherit_no_debt_and_starve_no_one() {
+    let (mut stepper, handle) = stepped(pool(1));
+    let (old, ended) = (with_shares(&handle, 100), Counter::default());
+    hog(&handle, member(&old), 10);
+    for round in 0..1000 {
+        short_lived(&handle, if round == 0 { 30_000 } else { 10 }, &ended);
+        let has_run = (0..10).any(|_| stepper.step() && ended.get() > round);
+        assert!(has_run, "group {round} had to wait");
+    }
+    assert!(old.cpu_time() >= Duration::from_micros(100));
+}
+
+#[test]
+fn a_broadcast_does_not_wait_for_the_end_of_a_stretch() {
+    watchdog(|| {
+        let (_scheduler, handle) = start(pool(1));
+        let (group, (sender, waits)) = (with_shares(&handle, 100), log());
+        let runs = Arc::<AtomicUsize>::default();
+        let counted = Arc::clone(&runs);
+        on_event(&handle, member(&group), move |_| {
+            _ = sender.send(counted.load(SeqCst) % 1000);
+        });
+        let hot = move |events: Events, cx: &mut Context<'_>| {
+            if runs.fetch_add(1, SeqCst) % 1000 == 999 {
+                cx.handle().broadcast(B);
+            }
+            events
+        };
+        let hot = handle.register_with(member(&group), hot).unwrap();
+        handle.schedule(hot, A).unwrap();
+        let worst = (0..100).map(|_| waits.next()).max().unwrap();
+        assert!(worst <= 2 * 2 + 64, "{worst} runs went ahead");
+    });
 }
 
 #[test]

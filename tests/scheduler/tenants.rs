@@ -53,6 +53,21 @@ pub fn hog(handle: &Handle, options: ProcessorOptions, micros: u32) -> Processor
     id
 }
 
+/// Starts two processors that wake each other as an outside thread would, through their home's inbox.
+pub fn pair(handle: &Handle, options: ProcessorOptions, micros: u32) {
+    let places = [(); 2].map(|()| handle.reserve(options.clone()).unwrap());
+    let ids = places.each_ref().map(|place| place.id());
+    for (place, peer) in places.into_iter().zip([ids[1], ids[0]]) {
+        let processor = move |_: Events, cx: &mut Context<'_>| {
+            spend(cx, micros);
+            _ = cx.handle().schedule(peer, A);
+            DONE
+        };
+        place.start(processor).unwrap();
+    }
+    handle.schedule(ids[0], A).unwrap();
+}
+
 /// Steps until the groups have had `time` between them, and returns each one's part of it.
 pub fn parts(stepper: &mut Stepper, groups: &[Group], time: Duration) -> Vec<f64> {
     let before: Vec<_> = groups.iter().map(Group::cpu_time).collect();

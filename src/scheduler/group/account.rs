@@ -14,6 +14,9 @@ pub(super) const MAX_SHARES: u32 = 10_000;
 const SCALE: u64 = 128;
 /// A longer run is charged as this, so that a run that hung does not silence its group for hours.
 const LONGEST_CHARGE: Nanos = 10_000_000_000;
+/// A new group inherits this much of what its number's last holder was ahead. With none, a stream of
+/// new groups would hold the level still, and so starve the old ones.
+const MOST_INHERITED: Nanos = 50_000;
 /// No group is this far ahead by what it ran: the pool's time has wrapped round while it was idle.
 const WRAPPED: i64 = 1 << 48;
 
@@ -109,6 +112,12 @@ impl Account {
             let lead = time.raised_to(floor).lead_over(floor);
             floor.plus(lead * i64::from(old) / i64::from(shares))
         });
+    }
+
+    /// For a new group.
+    pub(super) fn forget_debt(&self, floor: VirtualTime) {
+        let most = floor.plus(self.weighted(MOST_INHERITED));
+        self.virtual_time.update(|time| time.min(most));
     }
 
     pub(super) fn virtual_time(&self) -> VirtualTime {

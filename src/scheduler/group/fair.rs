@@ -25,6 +25,8 @@ struct Class {
     level: VirtualTime,
     /// The highest that any worker is known to have served.
     floor: VirtualTime,
+    /// The highest that this worker's charges have led to, and no lower than the floor was.
+    reached: VirtualTime,
 }
 
 #[derive(Default)]
@@ -115,7 +117,9 @@ impl FairQueue {
 
     pub(crate) fn charge(&mut self, groups: &Groups, group: GroupNumber, time: Nanos) {
         let account = groups.account(group);
-        account.advance(account.short_of(self.class(group).floor, MAX_CREDIT), time);
+        let class = &mut self.classes[usize::from(group.is_background())];
+        let reached = account.advance(account.short_of(class.floor, MAX_CREDIT), time);
+        class.reached = class.reached.max(reached);
     }
 
     /// Whether a group has a better claim to this worker's time than those that it is serving.
@@ -124,12 +128,21 @@ impl FairQueue {
         account.virtual_time() < account.short_of(self.class(group).level, NOTABLE_CREDIT)
     }
 
+    /// Whether the served group has a better claim than the one that would follow it.
+    pub(crate) fn is_owed_more_than_next(&self, groups: &Groups, served: GroupNumber) -> bool {
+        let account = groups.account(served);
+        (self.class(served).heap.peek()).is_some_and(|&Reverse((next, ..))| {
+            account.virtual_time() < account.short_of(next, NOTABLE_CREDIT)
+        })
+    }
+
     /// Exchanges floors with the other workers, and takes in changes of shares.
     pub(crate) fn synchronize(&mut self, groups: &Groups) {
         let reweightings = groups.reweightings();
         let is_reweighted = std::mem::replace(&mut self.reweightings, reweightings) != reweightings;
         for (number, class) in self.classes.iter_mut().enumerate() {
             class.floor = groups.raise_floor(number, class.floor);
+            class.reached = class.reached.max(class.floor);
             if is_reweighted {
                 let refresh = |Reverse((_, arrival, group)): Entry| {
                     Reverse((groups.account(group).virtual_time(), arrival, group))
@@ -142,11 +155,21 @@ impl FairQueue {
         }
     }
 
+    /// For a worker that has found no work in any shard: no group owes for time that no one else
+    /// wanted. Otherwise the idle groups would have its last run as their credit.
+    pub(crate) fn forgive(&mut self, groups: &Groups) {
+        for class in &mut self.classes {
+            class.floor = class.floor.max(class.reached);
+        }
+        self.synchronize(groups);
+        self.catch_up(groups);
+    }
+
     /// For a worker that has been idle, whose levels may be from long ago.
     pub(crate) fn catch_up(&mut self, groups: &Groups) {
         for (number, class) in self.classes.iter_mut().enumerate() {
             class.floor = groups.floor(number);
-            class.level = class.floor;
+            (class.level, class.reached) = (class.floor, class.floor);
         }
     }
 }

@@ -175,16 +175,18 @@ impl Groups {
             return Err(Error::TooManyGroups);
         }
         let number = directory.take_number(usize::from(is_background));
+        let (account, floor) = (self.account(number), self.floor(usize::from(is_background)));
+        account.forget_debt(floor);
         self.set_shares(number, shares)?;
         #[cfg(feature = "metrics")]
-        self.account(number).waits.clear();
+        account.waits.clear();
         directory.made += 1;
         let identity = Identity {
             number,
             #[cfg(feature = "metrics")]
             serial: directory.made,
             name,
-            earlier: self.account(number).usage_since(Usage::default()),
+            earlier: account.usage_since(Usage::default()),
         };
         directory.live.insert(number, identity.clone());
         (self.number_limit).fetch_max(number.index() + 1, Ordering::Relaxed);

@@ -33,7 +33,7 @@ impl Lane {
     pub(crate) fn wait(&self, now: Nanos) -> Nanos {
         let [marked_pops, marked_at, mut pace] = [&self.marked_pops, &self.marked_at, &self.pace]
             .map(|hint| hint.load(Ordering::Relaxed));
-        let (pops, elapsed) = (self.ring.pops(), now.saturating_sub(marked_at));
+        let (pops, elapsed) = (self.ring.pops(), now.abs_diff(marked_at));
         if elapsed >= PACE_WINDOW {
             match elapsed.checked_div(pops.saturating_sub(marked_pops)) {
                 Some(measured) => {

@@ -491,11 +491,6 @@ impl<'a> LocalQueue<'a> {
         self.has_newcomer.get()
     }
 
-    /// How many of a group's processors are sorted here.
-    pub(crate) fn depth_of(&self, group: GroupNumber) -> usize {
-        self.shard.lane(group).map_or(0, |lane| lane.ring.len())
-    }
-
     /// Gives a place in this worker's order to a group that has been waiting in another shard.
     pub(crate) fn list_waiting(&self, group: GroupNumber) {
         self.list(group, false);
@@ -528,7 +523,7 @@ impl<'a> LocalQueue<'a> {
         if self.debt.get().contains(Debt::SERVED_LANE) {
             self.owe(Debt::WAKE | Debt::FENCE);
         }
-        if self.depth_of(group) > 0 || keeps(group) {
+        if self.shard.depth_of(group) > 0 || keeps(group) {
             self.fair().put_back(self.groups, group);
         } else {
             self.fair().unlist(group);

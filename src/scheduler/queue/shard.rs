@@ -57,6 +57,11 @@ impl Shard {
         self.lanes.get(group.index())?.get()
     }
 
+    /// How many of a group's processors are sorted here.
+    pub(crate) fn depth_of(&self, group: GroupNumber) -> usize {
+        self.lane(group).map_or(0, |lane| lane.ring.len())
+    }
+
     /// The lane, made if need be.
     #[inline]
     pub(super) fn own_lane(&self, key: &RingKey, group: GroupNumber) -> &Lane {

@@ -5,12 +5,15 @@
 //! has no work here. The group then gets a place in this worker's order, and when its turn comes
 //! the worker takes from the front of that lane. So help never breaks the shares, and sends no
 //! processor from the front of one queue to the back of another.
+//!
+//! A group that runs out of work here while it is still owed time is *followed* to another shard at
+//! once. Until the next look, its time would go to a group that may have a ten-thousandth of its shares.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::WorkerEnv;
-use super::neighbours::{Neighbours, Sighting};
+use super::neighbours::{NEIGHBOURS_PER_LOOK, Neighbours, Sighting};
 use crate::scheduler::clock::Nanos;
 use crate::scheduler::group::GroupNumber;
 
@@ -28,6 +31,7 @@ pub(super) struct Calls {
     stretches: BTreeMap<Call, u32>,
     /// For each shard, the lane at which its audit goes on.
     next_lanes: BTreeMap<usize, usize>,
+    lost: Option<GroupNumber>,
 }
 
 fn of(group: GroupNumber) -> RangeInclusive<Call> {
@@ -49,6 +53,41 @@ impl Calls {
         let (&(_, shard), stretches) = calls.min_by_key(|(_, stretches)| **stretches)?;
         *stretches += 1;
         (is_own_empty || *stretches % 2 == 1).then_some(shard)
+    }
+
+    /// Calls for the served group, if it is owed time and waits elsewhere. `source` is a shard that
+    /// has just had work for it, and may have more in its inbox.
+    pub(super) fn follow(
+        &mut self,
+        env: &WorkerEnv<'_>,
+        group: GroupNumber,
+        source: Option<usize>,
+    ) -> bool {
+        if !(env.queue.fair()).is_owed_more_than_next(env.queue.groups, group) {
+            return false;
+        }
+        let shard = source.or_else(|| find_waiting(env, group));
+        self.lost = shard.is_none().then_some(group);
+        shard.is_some_and(|shard| self.add(group, shard))
+    }
+
+    /// Tries once more, a stretch later, for a group that could not be followed: its processors may
+    /// have been between two queues.
+    pub(super) fn follow_lost(&mut self, env: &WorkerEnv<'_>) {
+        if let Some(group) = self.lost.take()
+            && let Some(shard) = find_waiting(env, group)
+            && self.add(group, shard)
+        {
+            env.queue.list_waiting(group);
+        }
+    }
+
+    fn add(&mut self, group: GroupNumber, shard: usize) -> bool {
+        let has_room = self.stretches.len() < MAX_CALLS;
+        if has_room {
+            self.stretches.entry((group, shard)).or_default();
+        }
+        has_room
     }
 
     pub(super) fn audit(
@@ -86,15 +125,21 @@ impl Calls {
             let own_wait = queue.shard.lane(group).map_or(0, |own| own.wait(now));
             let is_calling = runs == 0
                 || lane.wait(now) > long_wait.max(own_wait.saturating_mul(2))
-                || queue.depth_of(group) == 0 && queue.fair().is_owed(groups, group);
-            if is_calling && self.stretches.len() < MAX_CALLS {
-                self.stretches.entry((group, shard)).or_default();
+                || queue.shard.depth_of(group) == 0 && queue.fair().is_owed(groups, group);
+            if is_calling && self.add(group, shard) {
                 queue.list_waiting(group);
             }
         }
         let next = lanes.next().map(|(group, _)| (shard, group.index()));
         self.next_lanes.extend(next);
     }
+}
+
+/// Another shard in which some of a group's processors are sorted.
+fn find_waiting(env: &WorkerEnv<'_>, group: GroupNumber) -> Option<usize> {
+    let (own, shards) = (env.queue.index, &env.queue.ready.shards);
+    let mut others = ((own + 1..shards.len()).chain(0..own)).take(NEIGHBOURS_PER_LOOK);
+    others.find(|&shard| shards[shard].depth_of(group) > 0)
 }
 
 /// No one else will sort what comes for a worker that is stuck.

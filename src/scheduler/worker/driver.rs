@@ -54,7 +54,11 @@ impl Driver {
         let has_stepped = self.step(env, 1);
         self.runner.release_slots(env);
         self.meter.charge_served(env);
-        has_stepped || steal(env) || self.end_batch(env) || self.runner.states.before_sleep(env)
+        if has_stepped || steal(env) {
+            return true;
+        }
+        env.queue.fair().forgive(env.queue.groups);
+        self.end_batch(env) || self.runner.states.before_sleep(env)
     }
 
     pub(super) fn finish(&mut self, env: &WorkerEnv<'_>) {

@@ -79,15 +79,14 @@ impl Idler {
         let (shared, ready) = (env.shared, env.queue.ready);
         let is_counted = ready.sleep.start_search();
         let (mut found, mut polls, mut now) = (false, 0u32, start);
-        while !found && now.saturating_sub(self.since) < shared.config.spin && !shared.is_finished()
-        {
-            now = shared.stopwatch.spin_until(now + POLL_INTERVAL);
+        while !found && now.abs_diff(self.since) < shared.config.spin && !shared.is_finished() {
+            now = shared.stopwatch.spin(now, POLL_INTERVAL);
             polls = polls.wrapping_add(1);
             found = ready.has_own_work(env.queue.index)
                 || polls.is_multiple_of(POLLS_PER_THEFT) && self.steal_patiently(env);
             // Each push there would wake this worker again.
             let longest = shared.config.spin.saturating_mul(LONGEST_SPIN);
-            if std::mem::take(&mut self.has_left_one) && now - start < longest {
+            if std::mem::take(&mut self.has_left_one) && now.abs_diff(start) < longest {
                 self.since = now;
             }
         }
@@ -102,7 +101,7 @@ impl Idler {
         let (shared, ready) = (env.shared, env.queue.ready);
         env.queue.shard.sampler.take_all();
         env.status.before_sleep();
-        env.queue.fair().synchronize(&ready.groups);
+        env.queue.fair().forgive(&ready.groups);
         loop {
             if shared.is_finished() {
                 return false;

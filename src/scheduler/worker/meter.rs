@@ -155,7 +155,8 @@ impl Meter {
         if groups.is_used() && spent != Spent::Priority {
             fair.charge(groups, group, usage.time);
         }
-        let is_background_waiting = fair.has_listed(true) || self.spent != Spent::Foreground;
+        let is_background_waiting =
+            fair.has_listed(true) || env.queue.served().is_some_and(GroupNumber::is_background);
         (self.credits).record(spent, usage.time, is_background_waiting);
     }
 

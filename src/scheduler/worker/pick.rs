@@ -38,8 +38,8 @@ pub(super) struct Picker {
     queue_left: u32,
     /// Zero if the worker must not spin.
     gather_time: Nanos,
-    /// The worker leaves its inbox alone until then.
-    gathers_until: Option<Nanos>,
+    /// The worker leaves its inbox alone from then, for `gather_time`.
+    gathers_since: Option<Nanos>,
 }
 
 impl Picker {
@@ -49,9 +49,8 @@ impl Picker {
 
     /// Waits while posts gather. False if none are expected.
     pub(super) fn gather(&mut self, env: &WorkerEnv<'_>) -> bool {
-        let end = self.gathers_until.take();
-        end.map(|end| env.shared.stopwatch.spin_until(end))
-            .is_some()
+        let spin = |start| env.shared.stopwatch.spin(start, self.gather_time);
+        self.gathers_since.take().map(spin).is_some()
     }
 
     /// A sweep makes up to `max_runs` runs by itself.
@@ -104,14 +103,15 @@ impl Picker {
     }
 
     fn is_gathering(&self, env: &WorkerEnv<'_>) -> bool {
-        (self.gathers_until).is_some_and(|end| env.shared.stopwatch.now() < end)
+        let is_recent = |start| env.shared.stopwatch.now().abs_diff(start) < self.gather_time;
+        self.gathers_since.is_some_and(is_recent)
     }
 
     /// Says whether the inbox had anything.
     fn refill(&mut self, env: &WorkerEnv<'_>) -> bool {
         let count = env.queue.refill_from(env.queue.index);
         let has_caught_up = (STREAM..BATCH).contains(&count) && self.gather_time > 0;
-        self.gathers_until = has_caught_up.then(|| env.shared.stopwatch.now() + self.gather_time);
+        self.gathers_since = has_caught_up.then(|| env.shared.stopwatch.now());
         count > 0
     }
 

@@ -1,7 +1,7 @@
 //! Which processor runs next, in a pool with groups.
 //!
 //! The worker serves one group for a *stretch*: a quantum, or until the group has no more work
-//! here, or until another becomes ready. It then charges the group, and chooses again.
+//! here, or until another becomes ready or a broadcast comes. It then charges the group, and chooses again.
 
 use super::WorkerEnv;
 use super::calls::Calls;
@@ -14,8 +14,8 @@ use crate::scheduler::table::Runnable;
 
 #[derive(Default)]
 pub(super) struct Sharer {
-    /// Zero while no group is served.
-    stretch_ends: Nanos,
+    /// `None` once the stretch is over.
+    stretch_began: Option<Nanos>,
     /// The other shard whose lane this stretch serves.
     source: Option<usize>,
     /// The reading at which posts last came. While they stream in, the inbox is left alone between
@@ -34,7 +34,10 @@ impl Sharer {
             queue.sort_inbox();
             self.sorted_at = Some(now);
         }
-        let goes_on = now < self.stretch_ends && !queue.has_newcomer();
+        let is_sweep_due = queue.is_sweeping() && meter.credits.allows_sweep();
+        let has_time = |began| now.abs_diff(began) < meter.pace.quantum;
+        let goes_on =
+            self.stretch_began.is_some_and(has_time) && !queue.has_newcomer() && !is_sweep_due;
         if !goes_on && !self.choose(env, meter) {
             return Picked::Nothing;
         }
@@ -44,7 +47,7 @@ impl Sharer {
         if queue.has_sorted() {
             return Picked::Lane;
         }
-        self.stretch_ends = 0;
+        self.stretch_began = None;
         Picked::Progress
     }
 
@@ -55,8 +58,18 @@ impl Sharer {
 
     #[inline(never)]
     fn pop_remote<'a>(&mut self, env: &WorkerEnv<'a>, shard: usize) -> Option<Runnable<'a>> {
-        let group = env.queue.served()?;
-        let runnable = env.queue.pop_lane_of(shard, group);
+        let (queue, group) = (&env.queue, env.queue.served()?);
+        let mut runnable = queue.pop_lane_of(shard, group);
+        if runnable.is_none() {
+            // A group with few processors may have all that are ready in the inbox.
+            if !queue.has_sorted() {
+                env.status.steals.add(queue.refill_from(shard) as u64);
+                if queue.has_sorted() {
+                    return None;
+                }
+            }
+            runnable = queue.pop_lane_of(shard, group);
+        }
         match runnable {
             Some(_) => env.status.steals.add(1),
             None => {
@@ -75,8 +88,10 @@ impl Sharer {
         if queue.has_unsorted() {
             queue.sort_inbox();
         }
-        queue.end_service(|group| self.calls.has(group));
-        self.stretch_ends = 0;
+        self.calls.follow_lost(env);
+        let source = self.source.take();
+        queue.end_service(|group| self.calls.has(group) || self.calls.follow(env, group, source));
+        self.stretch_began = None;
         sort_broadcast(env, meter);
         let Some(spent) = self.choose_class(env, meter) else {
             return false;
@@ -84,8 +99,8 @@ impl Sharer {
         let Some(group) = queue.serve_next(spent != Spent::Foreground) else {
             return false;
         };
-        self.source = self.calls.answer(group, queue.depth_of(group) == 0);
-        self.stretch_ends = meter.now() + meter.pace.quantum;
+        self.source = self.calls.answer(group, queue.shard.depth_of(group) == 0);
+        self.stretch_began = Some(meter.now());
         env.gives_way_at.set(match spent {
             Spent::Protected => meter.now() + meter.pace.background_turn,
             Spent::Spare => 0,
