@@ -1,24 +1,24 @@
 //! A worker's own end of the ready queue: taking turns, putting them back, sorting and stealing.
 //!
-//! Other workers must hear of what this one leaves waiting, but a fence for each push would be
-//! dear. So each push notes a *debt*, and [`LocalQueue::begin`], the only way to a processor,
-//! pays it. By then the push has often been popped again, and there is nothing to tell.
+//! Each push notes a debt (see `debt`), which [`LocalQueue::begin`], the only way to a processor, pays.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefMut};
 use std::iter::{from_fn, once};
 
 use super::batch::{BATCH, Batch};
+use super::debt::{Debt, Debts};
 use super::inbox::Watch;
-use super::ring::{Back, BackFocus, RingKey};
+use super::owner::{ShardOwner, State};
+use super::ring::{Back, BackFocus};
 use super::shard::Shard;
 use super::sleep::WakeDebt;
 use super::{ReadyQueue, current};
 use crate::prefetch::prefetch;
-use crate::scheduler::broadcast::{Entry, Round, Swept, VisitorKey, Visits};
+use crate::scheduler::broadcast::{Entry, Round, Swept, Visits};
 use crate::scheduler::group::{FairQueue, GroupNumber, Groups};
 use crate::scheduler::table::{END, Note, Runnable, Running, Ticket};
 use crate::scheduler::{Error, Events, ProcessorId};
-use crate::sync::{Ordering, fence, sized};
+use crate::sync::sized;
 
 /// How many places ahead a worker prefetches slots, and then what those point to.
 const SLOT_LOOKAHEAD: u64 = 24;
@@ -28,61 +28,6 @@ const PREFETCHES: bool = !cfg!(turnwheel_loom);
 /// The most slots that one step of a sweep takes in.
 const SWEEP_WIDTH: u32 = sized(64, 2);
 const SHUFFLE_WINDOW: usize = 16;
-
-bitflags::bitflags! {
-    /// What a worker must do, before any user code, for work that it has left waiting.
-    #[derive(Clone, Copy)]
-    struct Debt: u8 {
-        /// Wake a sleeper, if this shard still has work.
-        const WAKE = 1;
-        /// Fence first.
-        const FENCE = 1 << 1;
-        /// Both, for entries in the served lane. A pop from there does for the fence, and one that
-        /// empties the lane for both.
-        const SERVED_LANE = 1 << 2;
-        /// It has stopped searching, so other shards' work counts too.
-        const RELAY = 1 << 3;
-    }
-}
-
-/// The right to own one shard, and what its worker remembers of it.
-pub(crate) struct ShardOwner {
-    pub(crate) index: usize,
-    key: RingKey,
-    visitor: RefCell<VisitorKey>,
-    fair: RefCell<FairQueue>,
-    batch: RefCell<Batch>,
-    /// While a `LocalQueue` exists, it has the true copy.
-    state: Cell<State>,
-}
-
-/// What changes from run to run. The queue keeps it in place, as a store through one more pointer
-/// holds up the loads behind it.
-#[derive(Clone, Copy)]
-struct State {
-    debt: Debt,
-    served: Option<GroupNumber>,
-    has_newcomer: bool,
-    homeward: (u64, u64),
-}
-
-impl ShardOwner {
-    pub(super) fn new(index: usize, key: RingKey, visitor: VisitorKey) -> Self {
-        Self {
-            index,
-            key,
-            visitor: RefCell::new(visitor),
-            fair: RefCell::new(FairQueue::serving(GroupNumber::DEFAULT)),
-            batch: RefCell::default(),
-            state: Cell::new(State {
-                debt: Debt::empty(),
-                served: Some(GroupNumber::DEFAULT),
-                has_newcomer: false,
-                homeward: (0, 0),
-            }),
-        }
-    }
-}
 
 /// Runs reach it too, so it works through shared references. No user code runs while it has a
 /// cell borrowed, but for `visitor`, which runs cannot reach.
@@ -95,8 +40,7 @@ pub(crate) struct LocalQueue<'a> {
     /// That of the group last served.
     lane: BackFocus<'a, Shard>,
     inbox: Watch<'a>,
-    has_peers: bool,
-    debt: Cell<Debt>,
+    debts: Debts<'a>,
     /// The group whose lane `pop` takes from. It is listed, but not in `fair`'s order.
     served: Cell<Option<GroupNumber>>,
     /// A group has been listed since the served one was chosen.
@@ -108,7 +52,7 @@ pub(crate) struct LocalQueue<'a> {
 impl Drop for LocalQueue<'_> {
     fn drop(&mut self) {
         self.owner.state.set(State {
-            debt: self.debt.get(),
+            debt: self.debts.owed(),
             served: self.served.get(),
             has_newcomer: self.has_newcomer.get(),
             homeward: self.homeward.get(),
@@ -131,8 +75,7 @@ impl<'a> LocalQueue<'a> {
                 &shard.own_lane(&owner.key, served).ring
             }),
             inbox: Watch::new(&shard.inbox),
-            has_peers: ready.shards.len() > 1,
-            debt: state.debt.into(),
+            debts: Debts::new(ready, owner.index, state.debt),
             served: state.served.into(),
             has_newcomer: state.has_newcomer.into(),
             homeward: state.homeward.into(),
@@ -144,41 +87,15 @@ impl<'a> LocalQueue<'a> {
         current::enter(self, body)
     }
 
-    #[inline(always)]
-    fn owe(&self, debt: Debt) {
-        self.debt.set(self.debt.get() | debt);
-    }
-
     /// Wakes a sleeper for the work that this worker leaves waiting. Comes before any user code.
     #[inline(always)]
     pub(crate) fn pay_debt(&self) {
-        let debt = self.debt.get();
-        if debt.is_empty() || !self.has_peers {
-            return;
-        }
-        self.debt.set(Debt::empty());
-        if debt.intersects(Debt::FENCE | Debt::SERVED_LANE) {
-            fence(Ordering::SeqCst);
-        }
-        if self.ready.sleep.needs_waking() {
-            self.wake_for_waiting_work(debt.contains(Debt::RELAY));
-        }
-    }
-
-    #[inline(never)]
-    fn wake_for_waiting_work(&self, in_any_shard: bool) {
-        let worker = match in_any_shard {
-            true => self.ready.find_work(),
-            false => self.ready.has_own_work(self.index).then_some(self.index),
-        };
-        if let Some(preferred) = worker {
-            self.ready.sleep.pay(WakeDebt { preferred });
-        }
+        self.debts.pay();
     }
 
     pub(crate) fn end_search(&self) {
         self.ready.sleep.end_search();
-        self.owe(Debt::WAKE | Debt::RELAY);
+        self.debts.owe(Debt::WAKE | Debt::RELAY);
     }
 
     /// Gains the right to run a processor. `None` if it is being visited, and has been queued again.
@@ -225,15 +142,8 @@ impl<'a> LocalQueue<'a> {
                 prefetch(&*slot);
             }
         }
-        let (runnable, debt) = (table.redeem(ticket), self.debt.get());
-        if debt.contains(Debt::SERVED_LANE) {
-            let wake = if behind.is_empty() {
-                Debt::empty()
-            } else {
-                Debt::WAKE
-            };
-            self.debt.set((debt - Debt::SERVED_LANE) | wake);
-        }
+        let runnable = table.redeem(ticket);
+        self.debts.note_served_pop(behind.is_empty());
         Some(runnable)
     }
 
@@ -290,7 +200,7 @@ impl<'a> LocalQueue<'a> {
     #[inline(never)]
     fn push_priority(&self, runnable: Runnable<'_>) {
         let WakeDebt { .. } = self.ready.push(runnable, true);
-        self.owe(Debt::WAKE);
+        self.debts.owe(Debt::WAKE);
     }
 
     /// As `push`, but a guest goes home if `invite_home` has allowed that.
@@ -342,7 +252,7 @@ impl<'a> LocalQueue<'a> {
     #[inline(always)]
     fn open_lane(&self, group: GroupNumber) -> Back<'a> {
         if self.served.get() == Some(group) {
-            self.owe(Debt::SERVED_LANE);
+            self.debts.owe(Debt::SERVED_LANE);
             self.lane.get()
         } else {
             self.open_other_lane(group)
@@ -352,7 +262,7 @@ impl<'a> LocalQueue<'a> {
     #[inline(never)]
     fn open_other_lane(&self, group: GroupNumber) -> Back<'a> {
         self.list(group, true);
-        self.owe(Debt::WAKE | Debt::FENCE);
+        self.debts.owe(Debt::WAKE | Debt::FENCE);
         let key = &self.owner.key;
         self.shard.own_lane(key, group).ring.back(key)
     }
@@ -501,7 +411,7 @@ impl<'a> LocalQueue<'a> {
             // A sleeper finds the ring through the bit and the lane, so no pop can publish those.
             self.shard.own_lane(&self.owner.key, group);
             self.shard.set_listed(&self.owner.key, group, true);
-            self.owe(Debt::FENCE);
+            self.debts.owe(Debt::FENCE);
             self.has_newcomer.set(true);
         }
     }
@@ -520,9 +430,7 @@ impl<'a> LocalQueue<'a> {
         let Some(group) = self.served.take() else {
             return;
         };
-        if self.debt.get().contains(Debt::SERVED_LANE) {
-            self.owe(Debt::WAKE | Debt::FENCE);
-        }
+        self.debts.note_end_of_service();
         if self.shard.depth_of(group) > 0 || keeps(group) {
             self.fair().put_back(self.groups, group);
         } else {

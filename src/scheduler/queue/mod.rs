@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `ready` | The whole queue, and the producers' way in |
-//! | `local` | A worker's own end of it |
+//! | `local`, `owner`, `debt` | A worker's own end of it, the right to that, and the duty to wake others |
 //! | `shard`, `lane`, `priority` | Its parts |
 //! | `inbox`, `ring`, `batch` | The lock-free FIFOs, and what moves between them |
 //! | `sampler` | Which runs are timed |
@@ -11,9 +11,11 @@
 
 pub(crate) mod batch;
 mod current;
+mod debt;
 pub(crate) mod inbox;
 mod lane;
 mod local;
+mod owner;
 mod priority;
 mod ready;
 pub(crate) mod ring;
@@ -22,5 +24,6 @@ mod shard;
 mod sleep;
 
 pub(crate) use self::batch::BATCH;
-pub(crate) use self::local::{LocalQueue, ShardOwner};
+pub(crate) use self::local::LocalQueue;
+pub(crate) use self::owner::ShardOwner;
 pub(crate) use self::ready::ReadyQueue;
