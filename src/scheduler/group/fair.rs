@@ -124,15 +124,13 @@ impl FairQueue {
 
     /// Whether a group has a better claim to this worker's time than those that it is serving.
     pub(crate) fn is_owed(&self, groups: &Groups, group: GroupNumber) -> bool {
-        let account = groups.account(group);
-        account.virtual_time() < account.short_of(self.class(group).level, NOTABLE_CREDIT)
+        is_owed_at(groups, group, self.class(group).level)
     }
 
-    /// Whether the served group has a better claim than the one that would follow it.
-    pub(crate) fn is_owed_more_than_next(&self, groups: &Groups, served: GroupNumber) -> bool {
-        let account = groups.account(served);
-        (self.class(served).heap.peek()).is_some_and(|&Reverse((next, ..))| {
-            account.virtual_time() < account.short_of(next, NOTABLE_CREDIT)
+    /// Whether a group that is not in the order has a better claim than the first that is.
+    pub(crate) fn is_owed_more_than_next(&self, groups: &Groups, group: GroupNumber) -> bool {
+        (self.class(group).heap.peek()).is_some_and(|&Reverse((.., next))| {
+            is_owed_at(groups, group, groups.account(next).virtual_time())
         })
     }
 
@@ -172,4 +170,9 @@ impl FairQueue {
             (class.level, class.reached) = (class.floor, class.floor);
         }
     }
+}
+
+fn is_owed_at(groups: &Groups, group: GroupNumber, level: VirtualTime) -> bool {
+    let account = groups.account(group);
+    account.virtual_time() < account.short_of(level, NOTABLE_CREDIT)
 }

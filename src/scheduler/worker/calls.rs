@@ -31,7 +31,9 @@ pub(super) struct Calls {
     stretches: BTreeMap<Call, u32>,
     /// For each shard, the lane at which its audit goes on.
     next_lanes: BTreeMap<usize, usize>,
-    lost: Option<GroupNumber>,
+    /// The last group that ran out of work here and was not followed. It is looked for once more, when
+    /// it is owed time: it may not have been then, or its processors were between two queues.
+    left: Option<GroupNumber>,
 }
 
 fn of(group: GroupNumber) -> RangeInclusive<Call> {
@@ -39,7 +41,7 @@ fn of(group: GroupNumber) -> RangeInclusive<Call> {
 }
 
 impl Calls {
-    pub(super) fn has(&self, group: GroupNumber) -> bool {
+    fn has(&self, group: GroupNumber) -> bool {
         self.stretches.range(of(group)).next().is_some()
     }
 
@@ -55,31 +57,29 @@ impl Calls {
         (is_own_empty || *stretches % 2 == 1).then_some(shard)
     }
 
-    /// Calls for the served group, if it is owed time and waits elsewhere. `source` is a shard that
-    /// has just had work for it, and may have more in its inbox.
-    pub(super) fn follow(
-        &mut self,
-        env: &WorkerEnv<'_>,
-        group: GroupNumber,
-        source: Option<usize>,
-    ) -> bool {
-        if !(env.queue.fair()).is_owed_more_than_next(env.queue.groups, group) {
-            return false;
+    /// Ends the service of a group, and follows it if it has run out of work here. `source` is a shard
+    /// that has just had work for it, and may have more in its inbox.
+    pub(super) fn end_service(&mut self, env: &WorkerEnv<'_>, source: Option<usize>) {
+        let queue = &env.queue;
+        let is_owed = |group| queue.fair().is_owed_more_than_next(queue.groups, group);
+        let left_earlier = self.left.take();
+        queue.end_service(|group| {
+            let stays = self.has(group) || is_owed(group) && self.follow(env, group, source);
+            self.left = (!stays).then_some(group);
+            stays
+        });
+        let Some(group) = left_earlier else { return };
+        if !is_owed(group) {
+            self.left = self.left.or(left_earlier);
+        } else if self.follow(env, group, None) {
+            queue.list_waiting(group);
         }
-        let shard = source.or_else(|| find_waiting(env, group));
-        self.lost = shard.is_none().then_some(group);
-        shard.is_some_and(|shard| self.add(group, shard))
     }
 
-    /// Tries once more, a stretch later, for a group that could not be followed: its processors may
-    /// have been between two queues.
-    pub(super) fn follow_lost(&mut self, env: &WorkerEnv<'_>) {
-        if let Some(group) = self.lost.take()
-            && let Some(shard) = find_waiting(env, group)
-            && self.add(group, shard)
-        {
-            env.queue.list_waiting(group);
-        }
+    /// Says whether a call was made.
+    fn follow(&mut self, env: &WorkerEnv<'_>, group: GroupNumber, source: Option<usize>) -> bool {
+        let shard = source.or_else(|| find_waiting(env, group));
+        shard.is_some_and(|shard| self.add(group, shard))
     }
 
     fn add(&mut self, group: GroupNumber, shard: usize) -> bool {

@@ -88,9 +88,7 @@ impl Sharer {
         if queue.has_unsorted() {
             queue.sort_inbox();
         }
-        self.calls.follow_lost(env);
-        let source = self.source.take();
-        queue.end_service(|group| self.calls.has(group) || self.calls.follow(env, group, source));
+        self.calls.end_service(env, self.source.take());
         self.stretch_began = None;
         sort_broadcast(env, meter);
         let Some(spent) = self.choose_class(env, meter) else {
