@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
-use std::ops::Bound;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,16 +9,10 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use serde_json::value::RawValue;
-use turnwheel::changefeed::{Changefeed, Column, Datum, Sink, Target, WriterSink, open_sink};
+use turnwheel::changefeed::{Builder, Changefeed, Options, Sink, WriterSink, open_sink};
 use turnwheel::kv::Timestamp;
-use turnwheel::memstore::{MemStore, TableBatch, Tables};
+use turnwheel::memstore::{Command, MemStore, Tables, WatchCommand};
 use turnwheel::{Scheduler, Stepper};
-
-use fields::{Fields, datum};
-
-#[path = "changefeed/fields.rs"]
-mod fields;
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 
@@ -64,20 +57,6 @@ const TOUR: &str = r#"{"create": "foo", "key": ["a"], "columns": [{"name": "a", 
 {"swap_index": "foo"}
 {"delete": "foo", "key": [1]}"#;
 
-const COMMANDS: [&str; 12] = [
-    "create",
-    "watch",
-    "put",
-    "delete",
-    "add_column",
-    "drop_column",
-    "rename_column",
-    "change_column",
-    "swap_index",
-    "rename_table",
-    "drop_table",
-    "metrics",
-];
 const MAX_LINE_BYTES: u64 = 16 << 20;
 /// The commands of one read can share a sink's flush.
 const READ_BYTES: usize = 1 << 20;
@@ -184,88 +163,39 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
     }
 
     fn line(&mut self, line: &[u8]) -> Result<()> {
-        let line = str::from_utf8(line).map_err(|_| "it is not UTF-8; save it as UTF-8")?;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
-            return Ok(());
+        let tables = |name: &str| self.tables.version(name, Timestamp::MAX);
+        match Command::parse(line, tables)? {
+            Some(Command::Write(batch) | Command::Create(_, batch)) => {
+                _ = self.tables.write(batch)?
+            }
+            Some(Command::Watch(watch)) => self.watch(*watch)?,
+            Some(Command::Metrics(wanted)) => self.metrics(wanted)?,
+            _ => return Ok(()),
         }
-        let fields = serde_json::from_str(line).map_err(|error| {
-            let reason = error.to_string().replace("line 1 ", "");
-            format!("a command is one JSON object on one line: {reason}")
-        })?;
-        self.command(fields)?;
         self.tables.store().close_now();
         self.catch_up(false)
     }
 
-    fn command(&mut self, mut fields: Fields) -> Result<()> {
-        let command = COMMANDS.into_iter().find(|it| fields.0.contains_key(*it));
-        let command = command.ok_or(format!("no command; use one of {}", COMMANDS.join(", ")))?;
-        match command {
-            "watch" => return self.watch(fields),
-            "metrics" => return self.metrics(fields),
-            _ => {}
+    fn watch(&mut self, watch: WatchCommand) -> Result<()> {
+        let mut options = watch.options;
+        if let Some(url) = &watch.registry {
+            options = avro(options, url).map_err(|error| format!("\"registry\": {error}"))?;
         }
-        let table: String = fields.required(command)?;
-        let batch = TableBatch::new();
-        let batch = match command {
-            "create" => create(&table, &mut fields)?,
-            "put" => batch.put(&table, self.row(&table, fields.required("row")?)?),
-            "delete" => batch.delete(&table, self.key(&table, fields.required("key")?, true)?),
-            "add_column" => {
-                let (name, column_type, default) = fields.column()?;
-                batch.add_column(&table, &name, column_type, default)
-            }
-            "drop_column" => batch.drop_column(&table, &fields.required::<String>("name")?),
-            "rename_column" => {
-                let (name, to): (String, String) =
-                    (fields.required("name")?, fields.required("to")?);
-                batch.rename_column(&table, &name, &to)
-            }
-            "change_column" => {
-                let name: String = fields.required("name")?;
-                batch.change_column_type(&table, &name, fields.column_type()?)
-            }
-            "rename_table" => batch.rename(&table, &fields.required::<String>("to")?),
-            "drop_table" => batch.drop_table(&table),
-            _ => batch.swap_index(&table),
-        };
-        fields.finish()?;
-        self.tables.write(batch)?;
-        Ok(())
-    }
-
-    fn watch(&mut self, mut fields: Fields) -> Result<()> {
-        let mut builder = self.tables.changefeed().options(fields.options()?);
-        let columns: Option<Vec<String>> = fields.optional("columns")?;
-        let (from, to) = (fields.optional("from")?, fields.optional("to")?);
-        for table in fields.required::<Vec<String>>("watch")? {
-            self.tables.version(&table, Timestamp::MAX)?;
-            let bound = |values: &Option<Vec<_>>, kind: fn(_) -> _| match values {
-                Some(values) => self.key(&table, values.clone(), false).map(kind),
-                None => Ok(Bound::Unbounded),
-            };
-            let range = (bound(&from, Bound::Included)?, bound(&to, Bound::Excluded)?);
-            let target = Target::table(&table).key_range(range);
-            builder = builder.watch(columns.iter().fold(target, Target::columns));
-        }
-        let url: Option<String> = fields.optional("sink")?;
-        fields.finish()?;
-        let sink: Box<dyn Sink> = match &url {
+        let builder = self.tables.changefeed().options(options);
+        let builder = watch.targets.into_iter().fold(builder, Builder::watch);
+        let sink: Box<dyn Sink> = match &watch.sink {
             Some(url) => open_sink(url).map_err(|error| format!("\"sink\": {error}"))?,
             None => Box::new(WriterSink::new((self.output)())),
         };
         self.feeds.push(Watch {
             feed: builder.build(sink)?,
-            prints: url.is_none(),
+            prints: watch.sink.is_none(),
             skipped: Duration::ZERO,
         });
         Ok(())
     }
 
-    fn metrics(&mut self, mut fields: Fields) -> Result<()> {
-        let wanted = fields.flag("metrics")?;
-        fields.finish()?;
+    fn metrics(&mut self, wanted: bool) -> Result<()> {
         self.catch_up(true)?;
         for Watch { feed, .. } in self.feeds.iter().filter(|_| wanted) {
             let metrics = feed.monitor().metrics();
@@ -279,32 +209,6 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
             writeln!((self.output)(), "{}", json!({"metrics": metrics}))?;
         }
         Ok(())
-    }
-
-    fn row(&self, table: &str, Fields(row): Fields) -> Result<Vec<(String, Datum)>> {
-        let version = self.tables.version(table, Timestamp::MAX)?;
-        let key = version.key_columns().map(|it| row.get(it.name()));
-        let key: Vec<&str> = key.map(|it| it.map_or("null", |it| it.get())).collect();
-        let convert = |(name, value): (String, Box<RawValue>)| {
-            let column = version.columns().iter().find(|it| it.name() == name);
-            let column = column.ok_or_else(|| format!("table {table:?} has no column {name:?}"))?;
-            let value = datum(&name, column.column_type(), &value);
-            Ok((name, value.map_err(at_key(table, &key))?))
-        };
-        row.clone().into_iter().map(convert).collect()
-    }
-
-    /// A primary key, or its first values unless it has to be `whole`.
-    fn key(&self, table: &str, key: Vec<Box<RawValue>>, whole: bool) -> Result<Vec<Datum>> {
-        let version = self.tables.version(table, Timestamp::MAX)?;
-        let names: Vec<&str> = version.key_columns().map(Column::name).collect();
-        if key.len() > names.len() || (whole && key.len() < names.len()) {
-            return Err(format!("a key needs one value for each of {names:?}").into());
-        }
-        let texts: Vec<&str> = key.iter().map(|it| it.get()).collect();
-        let pairs = version.key_columns().zip(&key);
-        let values = pairs.map(|(it, value)| datum(it.name(), it.column_type(), value));
-        Ok((values.collect::<Result<_>>()).map_err(at_key(table, &texts))?)
     }
 
     /// Runs each feed until it has read up to the closed timestamp, or has ended.
@@ -341,28 +245,14 @@ impl<W: Write + Send + 'static, F: Fn() -> W> Playground<F> {
     }
 }
 
-fn at_key(table: &str, key: &[&str]) -> impl Fn(Box<dyn Error>) -> String {
-    move |error| format!("table {table:?}, key [{}]: {error}", key.join(", "))
+#[cfg(feature = "schema-registry")]
+fn avro(options: Options, url: &str) -> Result<Options> {
+    Ok(options.avro(turnwheel::changefeed::open_registry(url)?))
 }
 
-fn create(table: &str, fields: &mut Fields) -> Result<TableBatch> {
-    let key: Vec<String> = fields.required("key")?;
-    let (mut plain, mut defaulted) = (Vec::new(), Vec::new());
-    for mut column in fields.required::<Vec<Fields>>("columns")? {
-        match column.column()? {
-            (name, column_type, Datum::Null) => plain.push((name, column_type)),
-            (name, ..) if key.contains(&name) => {
-                return Err(format!("key column {name:?} can't have a default").into());
-            }
-            with_default => defaulted.push(with_default),
-        }
-        column.finish()?;
-    }
-    let mut batch = TableBatch::new().create(table, plain, key);
-    for (name, column_type, default) in defaulted {
-        batch = batch.add_column(table, &name, column_type, default);
-    }
-    Ok(batch)
+#[cfg(not(feature = "schema-registry"))]
+fn avro(_: Options, _: &str) -> Result<Options> {
+    Err("it needs the feature `schema-registry`".into())
 }
 
 #[cfg(test)]

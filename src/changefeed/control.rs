@@ -23,6 +23,7 @@ struct State {
     waker: Option<Waker>,
     metrics: Metrics,
     in_sink_since: Option<Instant>,
+    setback: Option<String>,
 }
 
 impl Control {
@@ -44,6 +45,10 @@ impl Control {
 
     pub fn record(&self, change: impl FnOnce(&mut Metrics)) {
         change(&mut self.state.lock().metrics);
+    }
+
+    pub fn note_setback(&self, cause: &str) {
+        self.state.lock().setback = Some(cause.to_owned());
     }
 
     /// Times calls of the sink. The time shows while they last, so a sink that hangs is seen.
@@ -98,6 +103,11 @@ impl Monitor {
             .in_sink_since
             .map_or(Duration::ZERO, |it| it.elapsed());
         metrics
+    }
+
+    /// Why the sink last had to [try again](super::SinkContext::note_setback), if it ever has.
+    pub fn last_setback(&self) -> Option<String> {
+        self.control.state.lock().setback.clone()
     }
 }
 

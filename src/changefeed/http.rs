@@ -211,6 +211,7 @@ impl HttpClient {
                 Ok(answer) => return Ok(answer),
                 Err(Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing { why, wait }) => {
+                    patience.note_setback(&format!("{origin}: {why}"));
                     failures = failures.saturating_add(1);
                     if !patience.back_off(since, failures, wait) {
                         return Err(gave_up(origin, since, &why));

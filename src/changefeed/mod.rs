@@ -79,11 +79,11 @@ pub use http::Endpoint;
 pub use options::{
     Envelope, Format, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy, TableChanges,
 };
-pub use progress::{ProgressFile, ProgressStore};
-#[cfg(feature = "schema-registry")]
-pub use registry::HttpRegistry;
+pub use progress::{ProgressFile, ProgressStore, saved_position};
 #[cfg(feature = "avro")]
 pub use registry::{DirectoryRegistry, SchemaRegistry};
+#[cfg(feature = "schema-registry")]
+pub use registry::{HttpRegistry, open_registry};
 pub use row::Row;
 pub use schema::{Column, ColumnId, TableId, TableVersion, TableVersionBuilder};
 #[cfg(feature = "rolling-files")]

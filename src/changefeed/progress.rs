@@ -43,6 +43,16 @@ impl<S: ProgressStore + ?Sized> ProgressStore for Box<S> {
     }
 }
 
+/// Where a feed with this saved progress would resume, and so which history it still needs. It
+/// serves a host whose feeds may be down, or run on another node.
+///
+/// # Errors
+///
+/// [`Error::ProgressDamaged`] or [`Error::ProgressVersion`].
+pub fn saved_position(progress: &[u8]) -> Result<Timestamp, Error> {
+    Progress::decode(progress).map(|progress| progress.frontier)
+}
+
 /// Progress in a file, replaced by syncing `PATH.tmp` and renaming it.
 ///
 /// From its first use until it is dropped, it holds a lock on the empty file `PATH.lock`, and a

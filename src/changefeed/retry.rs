@@ -61,6 +61,10 @@ impl Patience {
         }
     }
 
+    pub fn note_setback(&self, cause: &str) {
+        self.feed.iter().for_each(|feed| feed.note_setback(cause));
+    }
+
     pub fn count_retry(&self) {
         self.feed.iter().for_each(SinkContext::count_retry);
     }

@@ -84,5 +84,7 @@ pub use sst::decode_sst;
 pub use store::{MemStore, Page, Row, Stats};
 pub use subscribe::SubscribeOptions;
 #[cfg(feature = "changefeed")]
-pub use tables::{TableBatch, TableError, TableTxn, Tables};
+pub use tables::{
+    Command, CommandError, TableBatch, TableError, TableSchemas, TableTxn, Tables, WatchCommand,
+};
 pub use txn::{Cleanup, Txn};

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use turnwheel::Pinning;
 
+use crate::changefeeds::Outlets;
 use crate::policy::Policy;
 use crate::ranges::RangeId;
 
@@ -37,6 +38,9 @@ pub struct Config {
     /// Splits, history and tenants.
     #[command(flatten)]
     pub policy: Policy,
+    /// Where changefeeds may go.
+    #[command(flatten)]
+    pub outlets: Outlets,
     /// No flag sets these.
     #[arg(skip)]
     pub limits: Limits,
@@ -98,7 +102,8 @@ impl Config {
                 "--peers names {peer} twice"
             );
         }
-        self.policy.validate()
+        self.policy.validate()?;
+        self.outlets.validate()
     }
 }
 

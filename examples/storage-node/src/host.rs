@@ -27,6 +27,7 @@ use crate::policy::Policy;
 use crate::ranges::{END_OF_KEYS, LocalRange, RangeId, Ranges, first_starts};
 use crate::replica::{INPUT, Input, Log, MOVE_LEADER, NewRange, Origin, Outcome, Replica, Write};
 use crate::storage::{DiskQueue, Store};
+use crate::system::System;
 use crate::upkeep::Upkeep;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -100,6 +101,7 @@ pub(crate) struct Host {
     pub peers: Arc<Peers>,
     pub clock: NodeClock,
     pub feeds: Feeds,
+    pub system: System,
     pub standing: Standing,
     pub liveness: Liveness,
     /// A turn for each snapshot that is being fetched.
@@ -140,6 +142,7 @@ impl Host {
             scheduler.create_group(options.shares(tenant.shares))
         });
         let host = Arc::new(Self {
+            system: System::new(&scheduler, store.system(), &clock)?,
             feeds: Feeds::new(&scheduler, &store, &clock, &ranges)?,
             tenant_groups: tenant_groups.collect::<Result<_, _>>()?,
             identity,
@@ -189,7 +192,9 @@ impl Host {
             self.start_range(id, Some((span, feed)), log, Origin::Store)?;
         }
         let liveness = self.ranges.liveness();
-        self.start_range(liveness, None, take_log(liveness)?, Origin::Store)?;
+        let log = take_log(liveness)?;
+        self.system.restore(log.applied().closed);
+        self.start_range(liveness, None, log, Origin::Store)?;
         anyhow::ensure!(
             logs.is_empty(),
             "the store has more ranges than the FORMAT file says"

@@ -2,6 +2,7 @@
 //!
 //! `docs/storage-node.md` is its manual and has a map of the source. Start with `node.rs`.
 
+mod changefeeds;
 mod clock;
 mod cluster;
 mod config;
@@ -19,8 +20,10 @@ mod replica;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod system;
 mod upkeep;
 
+pub use changefeeds::{NamedUrl, Outlets};
 pub use config::{Config, Limits};
 pub use node::Node;
 pub use policy::{Policy, Tenant};

@@ -21,13 +21,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "turnwheel-node", version)]
 enum Command {
     /// Run a node until SIGTERM or SIGINT. It has no authentication and no encryption
-    Serve(Config),
+    Serve(Box<Config>),
     /// Start a temporary cluster on loopback and measure writes to it
     Load(load::WriteOptions),
     /// Start a temporary cluster on loopback and measure its CPU and memory at rest
     Idle(load::IdleOptions),
     /// Start a temporary cluster on loopback and measure how long writes wait when a node stops
     HandOver(load::HandOverOptions),
+    /// Start three nodes on loopback, feed a table to a webhook, flood a tenant and kill a node
+    Demo(load::DemoOptions),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +63,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
     let measurement = match command {
         Command::Serve(config) => return serve(&config, stopped).await,
         Command::Load(options) => load::measure_writes(options).boxed_local(),
+        Command::Demo(options) => load::demonstrate(options).boxed_local(),
         Command::Idle(options) => load::measure_idle(options).boxed_local(),
         Command::HandOver(options) => load::measure_hand_over(options).boxed_local(),
     };

@@ -13,14 +13,18 @@ use tracing::{info, warn};
 use turnwheel::Scheduler;
 use turnwheel::kv::SystemClock;
 
+use crate::changefeeds::Supervisor;
 use crate::config::Config;
 use crate::host::{Host, Queues, Surroundings, fatal};
 use crate::http;
 use crate::net::tcp;
 use crate::storage::{Directory, FsyncHook, write_until_closed};
+use crate::system::{OsThreads, Session};
 
 /// A node that is stopping gives up on its successors when none has taken a range for this long.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
+/// For its changefeeds to flush and save. One that does not is resumed as after a crash.
+const CHANGEFEEDS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A running node. Its sockets are served by the tokio runtime that it was started on.
 pub struct Node {
@@ -29,6 +33,7 @@ pub struct Node {
     disk_thread: thread::JoinHandle<()>,
     transport: JoinSet<()>,
     http: http::Server,
+    changefeeds: Supervisor,
     directory: Directory,
 }
 
@@ -74,8 +79,15 @@ impl Node {
                 transport.spawn(tcp::send_forever(Arc::clone(&host), id, address));
             }
         }
+        let session = Session {
+            host: Arc::clone(&host),
+            threads: Arc::new(OsThreads),
+        };
+        let outlets = Arc::new(config.outlets.clone());
+        let tables = http::Tables::new(session.clone(), outlets.clone());
         Ok(Self {
-            http: http::Server::start(http_listener, Arc::clone(&host), config.limits)?,
+            changefeeds: Supervisor::start(session, outlets, config.policy.keep_history)?,
+            http: http::Server::start(http_listener, Arc::clone(&host), tables, config.limits)?,
             host,
             scheduler,
             disk_thread,
@@ -92,6 +104,7 @@ impl Node {
     /// Hands over the ranges that it leads, finishes the requests in progress, ends the feeds,
     /// stops every range and syncs the disk.
     pub async fn shutdown(mut self) {
+        let _ = tokio::time::timeout(CHANGEFEEDS_PATIENCE, self.changefeeds.stop()).await;
         hand_over(&self.host).await;
         self.http.shutdown().await;
         self.transport.shutdown().await;

@@ -36,6 +36,12 @@ impl SinkContext {
         self.control.is_stopped()
     }
 
+    /// Tells [`Monitor::last_setback`](crate::changefeed::Monitor::last_setback) of a failure that
+    /// the sink will retry. The text must hold no secret.
+    pub fn note_setback(&self, cause: &str) {
+        self.control.note_setback(cause);
+    }
+
     /// Adds one to [`Metrics::sink_retries`](crate::changefeed::Metrics::sink_retries).
     pub fn count_retry(&self) {
         self.control.record(|metrics| metrics.sink_retries += 1);

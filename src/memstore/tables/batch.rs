@@ -18,6 +18,8 @@ pub(super) enum Alteration {
     RenameColumn(String, String),
     RetypeColumn(String, ColumnType),
     SwapIndex,
+    /// A new version that is like the last.
+    Nothing,
     ChangeKey(Vec<String>),
     Rename(String),
     Truncate,
@@ -120,6 +122,11 @@ impl TableBatch {
     /// Drops a table.
     pub fn drop_table(self, table: &str) -> Self {
         self.alter(table, Alteration::Drop)
+    }
+
+    /// Whether it changes a schema.
+    pub fn alters(&self) -> bool {
+        !self.alterations.is_empty()
     }
 
     fn alter(mut self, table: &str, alteration: Alteration) -> Self {

@@ -189,8 +189,18 @@ fn alter(schemas: &mut Schemas, draft: &mut Draft, how: Alteration) -> Result<()
         Alteration::Rename(name) => draft.name = name,
         Alteration::Truncate => (draft.span, draft.truncated) = (new_index(schemas), true),
         Alteration::Drop => draft.dropped = true,
+        Alteration::Nothing => {}
     }
     Ok(())
+}
+
+/// Whether rows that were written under `old` are read with another type under `new`.
+pub(super) fn retypes(old: &TableVersion, new: &TableVersion) -> bool {
+    let is_retyped = |column: &Column| {
+        let same = new.columns().iter().find(|it| it.id() == column.id());
+        same.is_some_and(|it| it.column_type() != column.column_type())
+    };
+    !new.is_truncated() && old.columns().iter().any(is_retyped)
 }
 
 /// If `new` gives a column another type, checks that every row can be read under it.
@@ -199,12 +209,8 @@ pub(super) fn check_types(
     schemas: &Schemas,
     new: &TableVersion,
 ) -> Result<(), TableError> {
-    let retypes = |column: &Column| {
-        let same = new.columns().iter().find(|it| it.id() == column.id());
-        same.is_some_and(|it| it.column_type() != column.column_type())
-    };
     let old = schemas.latest(new.id());
-    if let Some(old) = old.filter(|it| !new.is_truncated() && it.columns().iter().any(retypes)) {
+    if let Some(old) = old.filter(|old| retypes(old, new)) {
         for row in store.scan(old.span(), store.now(), usize::MAX)?.rows {
             Row::new(new, &schemas.read(new, &row.key, &row.value)?)?;
         }

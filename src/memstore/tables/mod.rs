@@ -2,8 +2,11 @@
 
 mod batch;
 mod codec;
+mod command;
+mod detached;
 mod draft;
 mod error;
+mod fields;
 mod schemas;
 mod txn;
 
@@ -14,10 +17,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 pub use batch::TableBatch;
+pub use command::{Command, CommandError, WatchCommand};
+pub use detached::TableSchemas;
 pub use error::TableError;
 pub use txn::TableTxn;
 
-use self::schemas::{Schemas, encode_key, unknown_table};
+use self::schemas::{Schemas, encode_key};
 use super::{Batch, MemStore};
 use crate::changefeed::{
     self, Catalog, Changefeed, Datum, History, RowDecoder, TableId, TableVersion,
@@ -78,14 +83,7 @@ impl Tables {
         let altered = drafts.iter().map(|draft| draft.at(Timestamp::MAX));
         let altered = altered.collect::<Result<Vec<_>, _>>()?;
 
-        let writes = batch.writes.into_iter().map(|(table, write)| {
-            let unaltered = (schemas.all_at(Timestamp::MAX))
-                .filter(|version| altered.iter().all(|it| it.id() != version.id()));
-            let version = (altered.iter().chain(unaltered))
-                .find(|version| version.name() == table && !version.is_dropped());
-            schemas.encode(version.ok_or_else(|| unknown_table(&table))?, write)
-        });
-        let writes = writes.collect::<Result<Batch, _>>()?;
+        let writes = Batch::from_iter(schemas.encode_all(&altered, batch.writes)?);
 
         (altered.iter()).try_for_each(|it| draft::check_types(&self.store, &schemas, it))?;
         let mut old_indexes = Vec::new();
@@ -239,10 +237,7 @@ impl Catalog for Tables {
             self.store.tick();
         }
         let (schemas, settled) = self.settled(through)?;
-        let versions = tables.iter().filter_map(|id| schemas.versions.get(id));
-        let versions =
-            versions.flat_map(|all| &all[all.partition_point(|it| it.since() <= after)..]);
-        Poll::Ready(Ok(History::new(versions.cloned().collect(), settled)))
+        Poll::Ready(Ok(History::new(schemas.after(tables, after), settled)))
     }
 }
 

@@ -9,7 +9,10 @@ use crate::changefeed::{
 };
 use crate::kv::{Bytes, HostError, Timestamp};
 
-#[derive(Default)]
+/// A key, and its value or `None` for a deletion.
+pub(super) type StoredWrite = (Bytes, Option<Bytes>);
+
+#[derive(Clone, Debug, Default)]
 pub(super) struct Schemas {
     /// Oldest first.
     pub versions: BTreeMap<TableId, Vec<TableVersion>>,
@@ -39,16 +42,34 @@ impl Schemas {
         found.ok_or_else(|| unknown_table(table))
     }
 
+    pub fn after(&self, tables: &[TableId], after: Timestamp) -> Vec<TableVersion> {
+        let versions = tables.iter().filter_map(|id| self.versions.get(id));
+        let later = versions.flat_map(|all| &all[all.partition_point(|it| it.since() <= after)..]);
+        later.cloned().collect()
+    }
+
+    /// Encodes writes under the latest versions, with `altered` in place of their tables'.
+    pub fn encode_all(
+        &self,
+        altered: &[TableVersion],
+        writes: Vec<(String, Write)>,
+    ) -> Result<Vec<StoredWrite>, TableError> {
+        let writes = writes.into_iter().map(|(table, write)| {
+            let unaltered = (self.all_at(Timestamp::MAX))
+                .filter(|version| altered.iter().all(|it| it.id() != version.id()));
+            let version = (altered.iter().chain(unaltered))
+                .find(|version| version.name() == table && !version.is_dropped());
+            self.encode(version.ok_or_else(|| unknown_table(&table))?, write)
+        });
+        writes.collect()
+    }
+
     fn default_of(&self, column: &Column) -> Datum {
         let default = self.defaults.get(&column.id()).cloned();
         converted(default.unwrap_or_default(), column.column_type())
     }
 
-    pub fn encode(
-        &self,
-        table: &TableVersion,
-        write: Write,
-    ) -> Result<(Bytes, Option<Bytes>), TableError> {
+    pub fn encode(&self, table: &TableVersion, write: Write) -> Result<StoredWrite, TableError> {
         let named = match write {
             Write::Delete(key) => return Ok((encode_key(table, &key)?, None)),
             Write::Put(named) => named,

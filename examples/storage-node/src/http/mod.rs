@@ -6,6 +6,7 @@ mod kv;
 mod query;
 mod ranges;
 mod scan;
+mod tables;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -33,6 +34,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tracing::warn;
 
+pub(crate) use self::tables::Tables;
 use crate::config::Limits;
 use crate::feeds::MAX_FEEDS;
 use crate::host::Host;
@@ -57,6 +59,7 @@ const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
 
 struct App {
     host: Arc<Host>,
+    tables: Tables,
     limits: Limits,
     refusal_logged: Mutex<Option<Instant>>,
     request_bytes: Arc<Semaphore>,
@@ -142,12 +145,14 @@ fn router(app: Arc<App>) -> Router {
         .route("/hot", get(ranges::hot))
         .route("/health", get(health))
         .route("/metrics", get(metrics))
+        .merge(tables::routes())
         .method_not_allowed_fallback(async || {
             let cause = "wrong method: the Allow header lists those that this path takes";
             Refusal(StatusCode::METHOD_NOT_ALLOWED, cause.into())
         })
         .fallback(async || {
-            let cause = "unknown path: there are /kv/KEY, /scan, /feed, /ranges, /hot, /health and /metrics";
+            let cause = "unknown path: there are /kv/KEY, /scan, /feed, /ranges, /hot, /tables, \
+                /changefeeds/NAME, /health and /metrics";
             Refusal(StatusCode::NOT_FOUND, cause.into())
         })
         .with_state(app)
@@ -160,10 +165,16 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, host: Arc<Host>, limits: Limits) -> std::io::Result<Self> {
+    pub fn start(
+        listener: TcpListener,
+        host: Arc<Host>,
+        tables: Tables,
+        limits: Limits,
+    ) -> std::io::Result<Self> {
         let (stop, stopping) = watch::channel(false);
         let app = Arc::new(App {
             host,
+            tables,
             limits,
             refusal_logged: Mutex::default(),
             request_bytes: Arc::new(Semaphore::new(MAX_REQUEST_BYTES)),

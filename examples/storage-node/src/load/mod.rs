@@ -2,7 +2,9 @@
 
 pub mod client;
 pub mod cluster;
+mod demo;
 mod idle;
+pub mod webhook;
 mod writes;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use self::cluster::{Cluster, settle};
+pub use self::demo::{DemoOptions, demonstrate};
 pub use self::idle::{IdleOptions, measure_idle};
 pub use self::writes::{HandOverOptions, WriteOptions, measure_hand_over, measure_writes};
 

@@ -12,6 +12,7 @@ use super::{Group, Outcome};
 use crate::host::fatal;
 use crate::net::RaftMessage;
 use crate::storage::{Applied, DiskWrite, Mutation, Split};
+use crate::system;
 
 /// The most log entries that one run deletes.
 const MAX_TRUNCATION: u64 = 1024;
@@ -169,6 +170,11 @@ impl Group {
             Action::Announce { node, incarnation } => {
                 applied.cluster.get_or_insert(incarnation);
                 self.host.liveness.heard_from(node);
+            }
+            Action::Write(command) if self.range == self.host.ranges.liveness() => {
+                let client = self.requests.take_client(command.request);
+                let batch = command.value.unwrap_or_default();
+                (write.system.batches).push(system::stamp(batch, &mut applied.closed, client));
             }
             // Its client has been passed on to the range that has the key now.
             Action::Write(command) if !self.holds(&command.key) => {}

@@ -21,7 +21,7 @@ use bytes::Bytes;
 use raft::eraftpb::Message;
 use raft::{ProgressState, SnapshotStatus};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{AcquireError, OwnedSemaphorePermit};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use tracing::{info, warn};
 use turnwheel::kv::{Span, Timestamp};
 use turnwheel::{Context, Events};
@@ -30,7 +30,9 @@ use super::{BATCH_BYTES, Group, INPUT};
 use crate::host::{Host, fatal};
 use crate::net::{Body, RangeMessage};
 use crate::ranges::RangeId;
-use crate::storage::{Applied, DiskWrite, Row, Split, StoredTimestamp, split_keys, stored_span};
+use crate::storage::{
+    Applied, DiskWrite, Row, Split, StoredTimestamp, SystemStore, split_keys, stored_span,
+};
 
 const REPEAT_PULL_TICKS: u32 = 5;
 /// A follower gives its turn to another range after this long without a piece.
@@ -82,7 +84,7 @@ impl Group {
         };
         message.set_snapshot(self.node.store().snapshot_at(applied));
         let above = self.node.store().applied().closed;
-        if applied.closed <= above || self.is_liveness_range() {
+        if applied.closed <= above {
             let _ = self.node.step(message);
         } else if let Some(download) = &mut self.download {
             if message.term > download.offer.0.term {
@@ -94,11 +96,15 @@ impl Group {
                 from = message.from,
                 "fetching a snapshot"
             );
-            let turn = Arc::clone(&self.host.downloads).acquire_owned();
+            let turn = match self.is_liveness_range() {
+                // The node hears of no other until this is done, so it waits behind no range.
+                true => Arc::new(Semaphore::new(1)).acquire_owned(),
+                false => Arc::clone(&self.host.downloads).acquire_owned(),
+            };
             self.download = Some(Box::new(Download {
                 offer: (message, applied.closed),
                 next: self.first_pull(above, applied.closed),
-                pulls_splits: true,
+                pulls_splits: !self.is_liveness_range(),
                 splits: Vec::new(),
                 turn: Turn::Waiting(Box::pin(turn)),
                 silent_ticks: 0,
@@ -107,7 +113,10 @@ impl Group {
     }
 
     fn first_pull(&self, above: Timestamp, up_to: Timestamp) -> Pull {
-        let keys = split_keys(self.range, above);
+        let keys = match self.is_liveness_range() {
+            true => SystemStore::stored_span(),
+            false => split_keys(self.range, above),
+        };
         Pull { keys, above, up_to }
     }
 
@@ -141,7 +150,9 @@ impl Group {
             let is_offered = |split: &Split| split.timestamp <= download.next.up_to;
             download.splits.extend(splits.filter(is_offered));
         } else {
-            self.host.store.horizon().give_up_below(piece.horizon);
+            if !self.is_liveness_range() {
+                self.host.store.horizon().give_up_below(piece.horizon);
+            }
             self.host.disk.push(DiskWrite {
                 snapshot_rows: piece.rows,
                 ..DiskWrite::new(self.range)
@@ -158,7 +169,7 @@ impl Group {
             // A new leader has offered a later snapshot meanwhile.
             None if complete < offered => {
                 download.next = self.first_pull(complete, offered);
-                download.pulls_splits = true;
+                download.pulls_splits = !self.is_liveness_range();
             }
             None => {
                 self.fetched_splits = download.splits;
@@ -206,12 +217,11 @@ impl Group {
 
 fn send_piece(host: &Host, range: RangeId, to: u64, pull: Pull) {
     // What the range has applied may still be in the disk's queue.
-    let published = host
-        .range(range)
-        .feed
-        .as_ref()
-        .map(|it| it.progress().applied.closed);
-    if published.is_none_or(|closed| closed < pull.up_to) {
+    let published = match &host.range(range).feed {
+        Some(feed) => feed.progress().applied.closed,
+        None => host.system.published(),
+    };
+    if published < pull.up_to {
         return;
     }
     let keys = &pull.keys.start[..]..&pull.keys.end[..];

@@ -16,6 +16,8 @@ mod scenarios;
 mod seeds;
 mod splits_and_history;
 mod subscribers;
+mod takeovers;
+mod turns;
 mod world;
 
 use std::cell::Cell;

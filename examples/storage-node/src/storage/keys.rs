@@ -7,9 +7,10 @@
 //! | 2, range, 0 | a `RangeState` |
 //! | 2, range, index | a log entry's term and command |
 //! | 3, escaped key, timestamp | a user's value, or none for a deletion |
+//! | 4, escaped key, timestamp | the same for the system range |
 //! | 5, range, timestamp | a `Split` of that range |
 //!
-//! Clients' keys are only in the versions. No key is empty or near 64 KiB, on which fjall panics.
+//! Clients' keys are only under 3. No key is empty or near 64 KiB, on which fjall panics.
 
 use std::ops::Range;
 
@@ -24,6 +25,7 @@ pub(super) const CLOCK_FLOOR: &[u8] = b"\x01clock floor";
 pub(super) const HORIZON: &[u8] = b"\x01horizon";
 pub(super) const RAFT: u8 = 2;
 pub(super) const USER_VERSIONS: u8 = 3;
+pub(super) const SYSTEM_VERSIONS: u8 = 4;
 pub(super) const SPLITS: u8 = 5;
 
 pub(super) const STATE_INDEX: u64 = 0;

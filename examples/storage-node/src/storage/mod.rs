@@ -9,6 +9,7 @@ mod migration;
 mod queue;
 mod records;
 mod store;
+mod system;
 mod writer;
 
 use raft::eraftpb::Entry;
@@ -22,6 +23,7 @@ pub(crate) use self::keys::{split_keys, stored_span};
 pub(crate) use self::queue::{DiskQueue, DiskWrite, Mutation};
 pub(crate) use self::records::{Applied, Membership, RangeState, Split, StoredTimestamp};
 pub(crate) use self::store::Store;
+pub(crate) use self::system::{CommittedBatch, Stamped, SystemStore};
 #[cfg(test)]
 pub(crate) use self::writer::Batch;
 pub use self::writer::FsyncHook;

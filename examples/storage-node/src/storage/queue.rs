@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use raft::eraftpb::Entry;
 use turnwheel::kv::{Timestamp, Version};
 
+use super::system::SystemWrite;
 use super::{Membership, RangeState, Row, entry_size};
 use crate::cluster::CloseRequest;
 use crate::net::RaftMessage;
@@ -33,6 +34,7 @@ pub(crate) struct DiskWrite {
     pub truncated: Range<u64>,
     /// Applied writes. They need no fsync: after a crash they are applied again from the log.
     pub mutations: Vec<Mutation>,
+    pub system: SystemWrite,
     /// A piece of a snapshot.
     pub snapshot_rows: Vec<Row>,
     /// `state` comes from a snapshot, whose versions no feed has seen.
@@ -81,6 +83,7 @@ impl DiskWrite {
         };
         let row_size = |(key, value): &Row| size_of::<Row>() + key.len() + value.len();
         size_of::<Self>()
+            + self.system.size()
             + self.entries.iter().map(entry_size).sum::<usize>()
             + self.versions().map(mutation_size).sum::<usize>()
             + self.snapshot_rows.iter().map(row_size).sum::<usize>()
@@ -97,6 +100,7 @@ impl DiskWrite {
         !self.must_sync
             && self.state.is_none()
             && self.ready.is_none()
+            && self.system.erased.is_empty()
             && self.reads.is_empty()
             && self.moved.is_empty()
             && self.garbage.is_empty()

@@ -13,7 +13,7 @@ use turnwheel::kv::{Timestamp, Version};
 use super::engine::{Engine, Row};
 use super::history::Horizon;
 use super::keys::{self, STATE_INDEX, raft_key, version_key};
-use super::{DiskWrite, Membership, RangeState, Split, encode, entry_size};
+use super::{DiskWrite, Membership, RangeState, Split, SystemStore, encode, entry_size};
 use crate::config::Identity;
 use crate::ranges::RangeId;
 use crate::replica::Log;
@@ -42,6 +42,10 @@ impl Store {
     pub fn splits(&self) -> anyhow::Result<Vec<Split>> {
         let rows = self.0.scan(&[keys::SPLITS]..&[keys::SPLITS + 1]);
         rows.map(|row| Ok(postcard::from_bytes(&row?.1)?)).collect()
+    }
+
+    pub fn system(&self) -> SystemStore {
+        SystemStore(Arc::clone(&self.0))
     }
 
     /// `None` until the node has founded or joined a cluster.
@@ -114,6 +118,7 @@ impl Store {
                 let key = version_key(&version.key, version.timestamp);
                 changes.push((key, Some(encode(&version.value))));
             }
+            changes.extend(write.system.changes());
             for (key, value) in &write.snapshot_rows {
                 changes.push((key.to_vec(), Some(value.to_vec())));
             }

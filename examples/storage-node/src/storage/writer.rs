@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use turnwheel::kv::Version;
 
 use super::{DiskWrite, Store};
-use crate::cluster;
 use crate::host::Host;
 use crate::replica::{Input, Outcome, WriteReply};
+use crate::{cluster, system};
 
 /// Called on the disk thread before each fsync, so that a test can stall the disk.
 pub type FsyncHook = Arc<dyn Fn() + Send + Sync>;
@@ -41,7 +41,8 @@ impl Batch {
     pub fn commit(host: &Arc<Host>) -> anyhow::Result<Self> {
         let mut writes = host.disk.take();
         let bytes = writes.iter().map(DiskWrite::size).sum();
-        let outcomes = decide_conditions(&host.store, &mut writes)?;
+        let mut outcomes = decide_conditions(&host.store, &mut writes)?;
+        outcomes.extend(system::decide_guards(&host.system.store, &mut writes)?);
         host.store.commit(&writes, host.clock.floor())?;
         for write in &mut writes {
             let applied = write.mutations.len() + write.snapshot_rows.len();
@@ -51,7 +52,10 @@ impl Batch {
             for new_range in std::mem::take(&mut write.new_ranges) {
                 host.split_off(write.range, new_range)?;
             }
-            host.feeds.publish(write)?;
+            match write.range == host.ranges.liveness() {
+                true => host.system.publish(write)?,
+                false => host.feeds.publish(write)?,
+            }
             for request in write.moved.drain(..) {
                 // It has passed a mailbox's limits once.
                 let range = host.ranges.containing(request.key().unwrap_or_default());

@@ -14,6 +14,7 @@ use crate::support::{Feed, get, put, run, send, send_raw, until};
 async fn node_with(limits: Limits) -> (Node, TempDir) {
     let directory = TempDir::new().unwrap();
     let config = Config {
+        outlets: Default::default(),
         dir: directory.path().into(),
         http: "127.0.0.1:0".into(),
         id: 1,

@@ -1,6 +1,7 @@
 //! The node as its clients and its operator see it.
 
 mod api;
+mod changefeeds;
 mod conditions;
 mod crashes;
 mod damage;
@@ -15,4 +16,5 @@ mod process;
 mod ranges;
 mod serve;
 mod support;
+mod tables;
 mod upgrade;

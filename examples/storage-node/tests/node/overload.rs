@@ -14,7 +14,9 @@ use turnwheel_node::load::client::{metric, total};
 use turnwheel_node::load::cluster::{free_address, settle};
 use turnwheel_node::{Config, Limits, Node};
 
-use crate::support::{Feed, cluster, get, leaders_are_spread, put, run, send, try_write, until};
+use crate::support::{
+    Feed, cluster, get, leaders_are_spread, put, run, send, try_get, try_write, until,
+};
 
 /// Holds up every fsync while it is shut.
 #[derive(Default)]
@@ -50,6 +52,7 @@ impl GatedCluster {
         let mut started = Vec::new();
         for id in 1..=nodes {
             let config = Config {
+                outlets: Default::default(),
                 dir: directory.path().join(id.to_string()),
                 http: "127.0.0.1:0".into(),
                 id,

@@ -80,6 +80,9 @@ impl KafkaSink {
             if let Some(refusal) = &tally.refusal {
                 return Err(self.failure(&refusal.text));
             } else if tally.events == events {
+                if let Some(trouble) = tally.trouble.as_ref().filter(|_| tally.retries > 0) {
+                    self.patience.note_setback(trouble);
+                }
                 (0..std::mem::take(&mut tally.retries)).for_each(|_| self.patience.count_retry());
                 return Ok(tally.acknowledged);
             }

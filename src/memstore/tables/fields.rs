@@ -6,17 +6,19 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use turnwheel::changefeed::{
+
+use super::CommandError;
+use crate::changefeed::{
     ColumnType, Datum, Envelope, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy,
 };
-use turnwheel::kv::Timestamp;
+use crate::kv::Timestamp;
 
-use crate::Result;
+type Result<T, E = CommandError> = std::result::Result<T, E>;
 
 /// The fields of a JSON object that have not been used yet. They stay text until their type is
 /// known, so that no number is rounded.
-#[derive(Deserialize)]
-pub struct Fields(pub BTreeMap<String, Box<RawValue>>);
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Fields(pub BTreeMap<String, Box<RawValue>>);
 
 impl Fields {
     pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
@@ -41,7 +43,7 @@ impl Fields {
         word.map(|word| choose(name, &word, choices)).transpose()
     }
 
-    fn timestamp(&mut self, name: &str) -> Result<Option<Timestamp>> {
+    pub fn timestamp(&mut self, name: &str) -> Result<Option<Timestamp>> {
         let parsed = self.optional::<String>(name)?.map(|text| text.parse());
         Ok((parsed.transpose()).map_err(|error| format!("{name:?}: {error}"))?)
     }
@@ -81,7 +83,7 @@ impl Fields {
         Ok((name, column_type, default))
     }
 
-    pub fn options(&mut self) -> Result<Options> {
+    pub fn options(&mut self, cursor: Option<Timestamp>) -> Result<Options> {
         use SchemaChangePolicy::{Backfill, NoBackfill, Stop};
         let envelopes = [
             ("wrapped", Envelope::Wrapped),
@@ -112,30 +114,29 @@ impl Fields {
             .topic_in_value(self.flag("topic_in_value")?)
             .cockroach_compatible(self.flag("cockroach_compatible")?)
             .skip_dropped_tables(self.flag("skip_dropped_tables")?)
-            .cursor(self.timestamp("cursor")?.unwrap_or_default())
+            .cursor(cursor.unwrap_or_default())
             .envelope(self.choice("envelope", &envelopes)?.unwrap_or_default())
             .schema_change_events(events.unwrap_or_default())
             .schema_change_policy(policy.unwrap_or_default());
-        if let Some(scan) = self.choice("initial_scan", &scans)? {
-            options = options.initial_scan(scan);
-        }
+        // Always set, so that a host may fix the start of a feed that has no cursor.
+        let usual = cursor.map_or(InitialScan::Yes, |_| InitialScan::No);
+        options = options.initial_scan(self.choice("initial_scan", &scans)?.unwrap_or(usual));
         if let Some(end) = self.timestamp("end_time")? {
             options = options.end_time(end);
         }
         if self.flag("resolved")? {
             options = options.resolved(Duration::ZERO);
         }
+        Ok(options)
+    }
+
+    /// The registry of a feed in Avro.
+    pub fn registry(&mut self) -> Result<Option<String>> {
         let is_avro = self.choice("format", &[("json", false), ("avro", true)])?;
-        match (
-            is_avro.unwrap_or(false),
-            self.optional::<String>("registry")?,
-        ) {
-            (false, None) => Ok(options),
-            (false, Some(_)) => Err(r#""registry" needs "format": "avro""#.into()),
-            (true, None) => Err(r#""format": "avro" needs a "registry""#.into()),
-            (true, Some(url)) => {
-                avro(options, &url).map_err(|it| format!(r#""registry": {it}"#).into())
-            }
+        match (is_avro.unwrap_or(false), self.optional("registry")?) {
+            (false, Some(_)) => Err(r#""registry" needs "format": "avro""#.to_owned().into()),
+            (true, None) => Err(r#""format": "avro" needs a "registry""#.to_owned().into()),
+            (_, registry) => Ok(registry),
         }
     }
 
@@ -154,34 +155,13 @@ fn choose<T: Copy>(name: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     Ok(chosen.ok_or_else(refusal)?.1)
 }
 
-#[cfg(feature = "schema-registry")]
-fn avro(options: Options, url: &str) -> Result<Options> {
-    use turnwheel::changefeed::{DirectoryRegistry, Endpoint, HttpRegistry};
-    let file = (url.split_once("://")).filter(|it| it.0.eq_ignore_ascii_case("file"));
-    Ok(match file {
-        Some((_, folder)) if !folder.starts_with('/') && cfg!(unix) => {
-            return Err("a folder's URL is file:///FOLDER, with three slashes".into());
-        }
-        Some((_, folder)) => {
-            let folder = percent_encoding::percent_decode_str(folder).decode_utf8()?;
-            options.avro(DirectoryRegistry::open(&*folder)?)
-        }
-        None => options.avro(HttpRegistry::new(Endpoint::new(url)?)),
-    })
-}
-
-#[cfg(not(feature = "schema-registry"))]
-fn avro(_: Options, _: &str) -> Result<Options> {
-    Err("it needs the feature `schema-registry`".into())
-}
-
 /// A number such as `1.0`, if it is small enough not to have been rounded.
 fn whole(text: &str) -> Option<i64> {
     let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 1e15;
     text.parse().ok().filter(exact).map(|number| number as i64)
 }
 
-pub fn datum(column: &str, column_type: ColumnType, value: &RawValue) -> Result<Datum> {
+pub(super) fn datum(column: &str, column_type: ColumnType, value: &RawValue) -> Result<Datum> {
     let refusal =
         |why| format!("column {column:?} has type {column_type}, which {value} is not{why}");
     Ok(convert(column_type, value.get()).map_err(refusal)?)
