@@ -41,6 +41,8 @@ pub(crate) use self::threads::{OsThreads, Threads};
 use crate::clock::NodeClock;
 use crate::storage::{DiskWrite, SystemStore};
 
+const FEED_BYTES: usize = 128 << 20;
+
 /// This node's replica of the system range, as far as it can be read.
 pub(crate) struct System {
     pub store: SystemStore,
@@ -59,7 +61,9 @@ pub(crate) fn prefix(prefix: &'static str) -> Span {
 impl System {
     pub fn new(scheduler: &Handle, store: SystemStore, clock: &NodeClock) -> Result<Self, Error> {
         let closed = Timestamp::ZERO;
-        let hub = Hub::builder().pool_bytes(256 << 20);
+        // Room for a few of the largest requests, or a feed would have to catch up and repeat rows.
+        let hub = Hub::builder().buffer_capacity(1 << 18);
+        let hub = hub.pool_bytes(FEED_BYTES).range_bytes(FEED_BYTES);
         let hub = hub.build(scheduler, clock.clone())?;
         let published = Published::new(store.clone(), closed);
         let span = Span::new("", vec![0xff]).expect("the bounds ascend");

@@ -107,6 +107,20 @@ fn a_feed_scans_follows_schema_changes_and_ends_at_its_delete() {
 }
 
 #[test]
+fn a_large_request_is_delivered_without_repeats() {
+    run(async {
+        let (cluster, webhook) = start(1, &[]).await;
+        let node = cluster.http[0];
+        demand(node, "PUT", FEED, WATCH).await;
+        assert_delivered(&webhook, &[put_row(node, 0).await]).await;
+        let line = |key| format!("{}\n", json!({"put": "t", "row": {"k": key}}));
+        let last = post(node, &String::from_iter((1..=5000).map(line))).await;
+        assert_delivered(&webhook, &[(5000, last)]).await;
+        assert_eq!(webhook.read(|it| (it.changes.len(), it.repeats)), (5001, 0));
+    });
+}
+
+#[test]
 fn a_feed_outlives_its_node_and_then_the_whole_cluster() {
     run(async {
         let (mut cluster, webhook) = start(3, &[]).await;
