@@ -15,7 +15,7 @@ const END: &str = "<!-- end -->";
 type Column = (&'static str, &'static str, fn(&Row) -> Option<String>);
 
 #[rustfmt::skip]
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 11] = [
     ("Workload", "---", |row| Some(format!("`{}`", row.figure.name))),
     ("Unit", "---", unit),
     ("turnwheel", "---:", |row| value(row, "turnwheel")),
@@ -26,7 +26,6 @@ const COLUMNS: [Column; 12] = [
     ("Best tokio", "---:", |row| value(row, TOKIO)),
     ("Its design", "---", |row| Some(format!("`{}`", row.best(TOKIO)?.known_engine()?))),
     ("Ratio (range)", "---", |row| row.ratio_cell(TOKIO).filter(|_| catalog::is_charted(row.figure))),
-    ("Floor", "---", floor),
     ("Hop, ns (samples)", "---:", |row| Some(row.hop_cell())),
 ];
 
@@ -98,13 +97,4 @@ fn unit(row: &Row) -> Option<String> {
 
 fn value(row: &Row, family: &str) -> Option<String> {
     Some(rounded(row.best(family)?.value))
-}
-
-fn floor(row: &Row) -> Option<String> {
-    let verdict = if row.meets_floor()? {
-        ""
-    } else {
-        ": **missed**"
-    };
-    Some(row.target_cell(row.figure.floor) + verdict)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::svg::{AT_END, Axis, BLUE, Image, LEFT, ORANGE, RIGHT, short};
-use crate::compare::catalog::{self, Better, Figure, Target};
+use crate::compare::catalog::{self, Better, Figure};
 use crate::compare::results::{Row, TOKIO};
 
 /// The most that the axis spans, in doublings.
@@ -46,15 +46,7 @@ fn bars(rows: &[Row]) -> Result<Vec<Bar>> {
 /// The axis is logarithmic, so that a gain and a loss of the same factor are equally long.
 pub fn draw(rows: &[Row]) -> Result<String> {
     let bars = bars(rows)?;
-    let floor = |bar: &Bar| match bar.figure.floor {
-        Target::TimesTokio(times) => Some(times),
-        _ => None,
-    };
-    let marks = bars
-        .iter()
-        .map(|bar| bar.ratio)
-        .chain(bars.iter().filter_map(floor));
-    let doublings = marks.map(f64::log2);
+    let doublings = bars.iter().map(|bar| bar.ratio.log2());
     let axis = Axis {
         base: 2.0,
         first: (doublings.clone().fold(0.0, f64::min).floor()).max(AXIS_LIMITS.0) as i32,
@@ -64,7 +56,7 @@ pub fn draw(rows: &[Row]) -> Result<String> {
     };
     let headings = [
         "How many times better than tokio's best design",
-        "Log scale. A diamond marks the floor; ↓ means that less is better. On the right: turnwheel / tokio, and that design.",
+        "Log scale. Below 1× tokio wins; ↓ means that less is better. On the right: turnwheel / tokio, and that design.",
     ];
     let mut image = Image::new(headings, bars.len(), axis, |ratio| format!("{ratio}×"));
     for (row, bar) in bars.iter().enumerate() {
@@ -76,9 +68,6 @@ pub fn draw(rows: &[Row]) -> Result<String> {
         let [turnwheel, tokio, ratio] = [bar.turnwheel, bar.tokio, bar.ratio].map(short);
         image.text(row, LEFT, "", &format!("{name}{arrow}"));
         image.bar(row, bar.ratio, colour, 560.0, &format!("{ratio}×"));
-        if let Some(floor) = floor(bar) {
-            image.diamond(row, floor);
-        }
         image.text(row, 580.0, "", &format!("{turnwheel} / {tokio} {unit}"));
         image.text(row, RIGHT, AT_END, bar.design);
     }

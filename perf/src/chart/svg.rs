@@ -96,13 +96,6 @@ impl Image {
         self.text(row, x, &attributes, label);
     }
 
-    pub fn diamond(&mut self, row: usize, value: f64) {
-        let (x, top) = (self.axis.x(value), middle(row) - 5.0);
-        self.elements.push(format!(
-            r#"<path d="M{x} {top}l5 5-5 5-5-5Z" fill="white" stroke="{INK}" stroke-width="1.5"/>"#
-        ));
-    }
-
     pub fn finish(self) -> String {
         self.elements.join("\n") + "\n</svg>\n"
     }

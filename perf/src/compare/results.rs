@@ -52,7 +52,7 @@ impl Row {
     }
 
     /// `None` without a floor, or if an engine that it needs was left out.
-    pub fn meets_floor(&self) -> Option<bool> {
+    fn meets_floor(&self) -> Option<bool> {
         match self.figure.floor {
             Target::None => None,
             Target::TimesTokio(times) => Some(self.ratio(TOKIO)? >= times),
@@ -63,7 +63,7 @@ impl Row {
         }
     }
 
-    pub fn target_cell(&self, target: Target) -> String {
+    fn target_cell(&self, target: Target) -> String {
         match (target, self.figure.better) {
             (Target::None, _) => String::new(),
             (Target::TimesTokio(times), _) => format!("{}x", (times * 100.0).round() / 100.0),

@@ -52,9 +52,9 @@ fn a_page_gets_new_tables_that_name_the_best_design_and_keeps_the_rest() {
     let folder = folder_with(PAGE);
     renew(&folder, &input).text();
     let table = "\
-| Workload | Unit | turnwheel | Mutex | Best tokio | Its design | Ratio (range) | Floor | Hop, ns (samples) |
-| --- | --- | ---: | ---: | ---: | --- | --- | --- | ---: |
-| `big` | Mmsg/s | 6.00 | 50.0 | 12.0 | `tokio-vec` | 0.50x | 1x: **missed** | ? (0) |
+| Workload | Unit | turnwheel | Mutex | Best tokio | Its design | Ratio (range) | Hop, ns (samples) |
+| --- | --- | ---: | ---: | ---: | --- | --- | ---: |
+| `big` | Mmsg/s | 6.00 | 50.0 | 12.0 | `tokio-vec` | 0.50x | ? (0) |
 
 Measured on `Z80` with `--rounds 5 --seconds 0.3`.";
     assert_eq!(folder.read("page.md"), PAGE.replace("stale", table));
@@ -63,6 +63,7 @@ Measured on `Z80` with `--rounds 5 --seconds 0.3`.";
         svg.contains(">0.50×<") && svg.contains(">tokio-vec<"),
         "{svg}"
     );
+    assert!(!svg.contains("floor"), "{svg}");
 
     renew(&folder, &input).text();
     assert_eq!(folder.read("page.md"), PAGE.replace("stale", table));
