@@ -3,11 +3,11 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use turnwheel::feed::{Callbacks, Error, Item, Running};
+use turnwheel::feed::{Callbacks, Error, Item, Running, StreamRequest};
 use turnwheel::{Context, Events};
 
 use crate::pool::Pool;
-use crate::support::{Script, WATCHDOG, value};
+use crate::support::{Mistake, Node, Script, WATCHDOG, span, ts, value};
 
 /// Calls `call` in a run on a pool's only worker.
 fn in_run<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
@@ -128,4 +128,45 @@ fn a_spawned_feed_does_not_inherit_its_workers_pinning() {
     let _feed = kept.recv_timeout(WATCHDOG).unwrap();
     script.send("az", value("k", 2));
     assert_eq!(told.recv_timeout(WATCHDOG), Ok(cpus()));
+}
+
+#[test]
+fn a_run_does_not_wait_for_a_replica_that_is_being_written() {
+    use turnwheel::rangefeed::Error::{Overloaded, WouldDeadlock};
+
+    let pool = Pool::threads(1);
+    let node = Node::new(&pool.handle(), Mistake::None);
+    node.split("m".into()).unwrap();
+    let [left, right] = [0, 1].map(|place| node.replicas.read().unwrap()[place].clone());
+    let request = StreamRequest::new(span("mn"), ts(1), false);
+    let permit = node.hub.try_catch_up_permit().unwrap();
+    let mut subscription = right.register(&request, permit).unwrap();
+    let (busy, hub) = (right.clone(), node.hub.clone());
+    let calls = move || {
+        let mut stream = busy.open(&request);
+        busy.set_group(&hub.scheduler().create_group(Default::default()).unwrap());
+        busy.close(ts(20));
+        busy.close(ts(10));
+        let refusals = [
+            busy.read(|_| ()).err(),
+            busy.write(|_, _| Ok(Vec::new())).err(),
+            busy.register(&request, hub.try_catch_up_permit().unwrap())
+                .err(),
+            busy.split("p".into(), |it| it.clone()).err(),
+            left.merge(&busy, |_, _| ()).err(),
+        ];
+        let opened = futures_lite::future::block_on(futures_lite::StreamExt::next(&mut stream));
+        (refusals, opened, busy.span())
+    };
+    let (refusals, opened, keys) = right.read(|_| in_run_of(&pool, calls)).unwrap();
+    assert_eq!(refusals, [const { Some(WouldDeadlock) }; 5]);
+    assert_eq!((opened, keys.start()), (Some(Err(Overloaded)), &"m".into()));
+    // No further call is needed for the promise to reach the subscriber.
+    while subscription
+        .recv_timeout(WATCHDOG)
+        .unwrap()
+        .unwrap()
+        .timestamp()
+        != ts(20)
+    {}
 }

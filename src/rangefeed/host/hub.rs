@@ -130,6 +130,12 @@ impl Hub {
     pub fn scheduler(&self) -> &Handle {
         &self.0.scheduler
     }
+
+    /// Runs `call` where departure hooks run, so it may wait for a range's lock.
+    #[cfg(feature = "feed")]
+    pub(crate) fn call_off_workers(&self, call: impl FnOnce() + Send + 'static) {
+        self.0.host_calls.spawn(self.0.ticker.id(), Box::new(call));
+    }
 }
 
 impl fmt::Debug for Hub {

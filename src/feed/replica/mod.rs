@@ -1,19 +1,19 @@
 //! The part of a host that is the same in every host.
 
+mod state;
+
 use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::{EventStream, StreamRequest};
-use crate::Group;
-use crate::kv::{
-    Bytes, Intent, IntentScan, NoTransactions, Op, Pusher, Snapshot, Span, Timestamp, Value,
-};
-use crate::rangefeed::{
-    CatchUpPermit, Error, Filter, Hub, Rangefeed, Registration, Subscription, Violation,
-};
-use crate::sync::Mutex;
+use crate::kv::{Bytes, IntentScan, NoTransactions, Op, Pusher, Snapshot, Span, Timestamp};
+use crate::rangefeed::{CatchUpPermit, Error, Filter, Hub, Rangefeed, Registration, Subscription};
+use crate::sync::{Mutex, MutexGuard};
+use crate::{Group, is_worker_thread};
+use state::State;
 
-/// One range's data, as a [`Replica`] needs it. The methods run under the replica's lock.
+/// One range's data, as a [`Replica`] needs it. The methods run under the replica's lock, on the
+/// thread that registers.
 pub trait Storage: Send + 'static {
     /// The history of `span` as it is now. What is at or below `start` matters only as a previous
     /// value.
@@ -45,57 +45,95 @@ pub struct WriteContext<'a> {
 /// A range's storage and its rangefeed, behind one lock. Clones are the same replica.
 ///
 /// It orders ops, snapshots and closed timestamps, runs a processor only while somebody
-/// subscribes, keeps the filter narrow, and hands over on a split or a merge. Every method waits
-/// for the lock, which a write holds while it is made durable, so call them off the workers.
-/// `docs/host.md` has an example.
+/// subscribes, keeps the filter narrow, and hands over on a split or a merge. `docs/host.md` has an
+/// example.
+///
+/// A write holds the lock while it is made durable, so a replica belongs off the workers. Inside a
+/// run, a call that finds the lock taken does nothing and returns [`Error::WouldDeadlock`]. Only
+/// [`write_unlogged`](Self::write_unlogged) waits there.
 pub struct Replica<S>(Arc<Shared<S>>);
 
 struct Shared<S> {
     hub: Hub,
     state: Mutex<State<S>>,
+    /// Locked after `state`, if both are.
+    outline: Mutex<Outline>,
 }
 
-struct State<S> {
-    storage: S,
+/// What a run may need while a write holds the state. Its lock is held only for a moment.
+struct Outline {
+    /// A copy of the state's.
     span: Span,
-    closed: Timestamp,
-    feed: Option<Rangefeed>,
     group: Option<Group>,
-    is_merged_away: bool,
-    /// The key and the value of the last op, if that was a write.
-    last_write: Option<(Bytes, Value)>,
+    /// Closed by a run that could not wait. The next holder of the state applies it first.
+    closed: Option<Timestamp>,
+}
+
+impl<S> Shared<S> {
+    fn lock(&self) -> MutexGuard<'_, State<S>> {
+        self.up_to_date(self.state.lock())
+    }
+
+    /// A worker must not wait: the holder may itself wait for a worker, to get room in the feed.
+    fn lock_outside_run(&self) -> Result<MutexGuard<'_, State<S>>, Error> {
+        if !is_worker_thread() {
+            return Ok(self.lock());
+        }
+        let state = self.state.try_lock().ok_or(Error::WouldDeadlock)?;
+        Ok(self.up_to_date(state))
+    }
+
+    fn up_to_date<'a>(&self, mut state: MutexGuard<'a, State<S>>) -> MutexGuard<'a, State<S>> {
+        let closed = self.outline.lock().closed.take();
+        if let Some(closed) = closed {
+            state.close(closed);
+        }
+        state
+    }
 }
 
 impl<S: Storage> Replica<S> {
     /// The replica of `span`. After a restart, `closed` must be at least what was closed before it.
     pub fn new(hub: &Hub, span: Span, closed: Timestamp, storage: S) -> Self {
+        let outline = Mutex::new(Outline {
+            span: span.clone(),
+            group: None,
+            closed: None,
+        });
         let state = Mutex::new(State {
             storage,
             span,
             closed,
             feed: None,
-            group: None,
             is_merged_away: false,
             last_write: None,
         });
         let hub = hub.clone();
-        Self(Arc::new(Shared { hub, state }))
+        Self(Arc::new(Shared {
+            hub,
+            state,
+            outline,
+        }))
     }
 
     /// The range's keys.
     pub fn span(&self) -> Span {
-        self.0.state.lock().span.clone()
+        self.0.outline.lock().span.clone()
     }
 
     /// Has the range's processor run in `group` from its next start, which is when a subscriber
     /// finds no other. A replica that is split off later inherits the group.
     pub fn set_group(&self, group: &Group) {
-        self.0.state.lock().group = Some(group.clone());
+        let _former = self.0.outline.lock().group.replace(group.clone());
     }
 
     /// Looks at the storage between two writes.
-    pub fn read<T>(&self, read: impl FnOnce(&S) -> T) -> T {
-        read(&self.0.state.lock().storage)
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldDeadlock`] if it would have to wait inside a run.
+    pub fn read<T>(&self, read: impl FnOnce(&S) -> T) -> Result<T, Error> {
+        Ok(read(&self.0.lock_outside_run()?.storage))
     }
 
     /// Calls `apply`, which makes a write **durable** and returns its ops, and then feeds those.
@@ -109,7 +147,7 @@ impl<S: Storage> Replica<S> {
         &self,
         apply: impl FnOnce(&mut S, WriteContext<'_>) -> Result<Vec<Op>, E>,
     ) -> Result<(), E> {
-        let state = &mut *self.0.state.lock();
+        let state = &mut *self.0.lock_outside_run()?;
         state.check_present()?;
         // Held here, so that a panic in a half-made write ends the streams.
         let (feed, unwatched) = (state.feed.take(), Filter::default());
@@ -132,25 +170,43 @@ impl<S: Storage> Replica<S> {
 
     /// Ends the streams with `reason`, and makes a change that has no ops: for example
     /// [`Error::SnapshotApplied`], or [`Error::OpLogMissing`] for an ingested file.
+    ///
+    /// It always waits for the lock, so do not call it inside a run.
     pub fn write_unlogged<T>(&self, reason: Error, apply: impl FnOnce(&mut S) -> T) -> T {
-        let mut state = self.0.state.lock();
+        let mut state = self.0.lock();
         state.stop(reason);
         apply(&mut state.storage)
     }
 
     /// Promises that every later value and intent will be above `closed`, also after a restart.
+    ///
+    /// Inside a run it does not wait for the lock: the promise then takes effect after the write
+    /// in progress, and before any later one.
     pub fn close(&self, closed: Timestamp) {
-        let mut state = self.0.state.lock();
-        state.closed = state.closed.max(closed);
-        state
-            .feed
-            .take_if(|feed| feed.forward_closed(closed).is_err());
+        if let Ok(mut state) = self.0.lock_outside_run() {
+            return state.close(closed);
+        }
+        let mut outline = self.0.outline.lock();
+        let earlier = outline.closed;
+        outline.closed = earlier.max(Some(closed));
+        drop(outline);
+        if earlier.is_none() {
+            let shared = Arc::downgrade(&self.0);
+            self.0.hub.call_off_workers(move || tidy(&shared));
+        }
     }
 
     /// The answer to [`Source::open`](super::Source::open). It takes the lock when it is polled.
+    /// If that is inside a run and would wait, the stream ends with [`Error::Overloaded`], and a
+    /// client opens it again.
     pub fn open(&self, request: &StreamRequest) -> EventStream {
         let (replica, asked) = (self.clone(), request.clone());
-        request.open_on(&self.0.hub, move |permit| replica.register(&asked, permit))
+        request.open_on(&self.0.hub, move |permit| {
+            match replica.register(&asked, permit) {
+                Err(Error::WouldDeadlock) => Err(Error::Overloaded),
+                outcome => outcome,
+            }
+        })
     }
 
     /// Takes a snapshot and registers, between two writes.
@@ -164,7 +220,7 @@ impl<S: Storage> Replica<S> {
         request: &StreamRequest,
         permit: CatchUpPermit,
     ) -> Result<Subscription, Error> {
-        let state = &mut *self.0.state.lock();
+        let state = &mut *self.0.lock_outside_run()?;
         state.check_present()?;
         if !state.span.contains(&request.span) {
             return Err(state.mismatch());
@@ -179,7 +235,7 @@ impl<S: Storage> Replica<S> {
                 let (intents, pusher) = state.storage.transactions(&state.span);
                 let shared = Arc::downgrade(&self.0);
                 let mut range = self.0.hub.range(state.span.clone(), state.closed);
-                if let Some(group) = &state.group {
+                if let Some(group) = &self.0.outline.lock().group {
                     range = range.group(group);
                 }
                 range
@@ -200,7 +256,7 @@ impl<S: Storage> Replica<S> {
     /// [`Error::KeyMismatch`] unless the range has keys on both sides of `key`, and
     /// [`Error::Merge`] if the replica has been merged away.
     pub fn split(&self, key: Bytes, split_off: impl FnOnce(&mut S) -> S) -> Result<Self, Error> {
-        let mut state = self.0.state.lock();
+        let mut state = self.0.lock_outside_run()?;
         state.check_present()?;
         let left = Span::new(state.span.start().clone(), key.clone());
         let (Ok(left), Ok(right)) = (left, Span::new(key, state.span.end().clone())) else {
@@ -210,7 +266,9 @@ impl<S: Storage> Replica<S> {
         let storage = split_off(&mut state.storage);
         state.span = left;
         let right = Self::new(&self.0.hub, right, state.closed, storage);
-        right.0.state.lock().group = state.group.clone();
+        let mut outline = self.0.outline.lock();
+        outline.span = state.span.clone();
+        right.0.outline.lock().group = outline.group.clone();
         Ok(right)
     }
 
@@ -224,17 +282,18 @@ impl<S: Storage> Replica<S> {
     pub fn merge(&self, right: &Self, absorb: impl FnOnce(&mut S, &mut S)) -> Result<(), Error> {
         // A range's first key never changes, so every merge takes its locks in one order.
         let right_start = right.span().start().clone();
-        let mut left = self.0.state.lock();
+        let mut left = self.0.lock_outside_run()?;
         left.check_present()?;
         if *left.span.end() != right_start {
             return Err(left.mismatch());
         }
-        let mut right = right.0.state.lock();
+        let mut right = right.0.lock_outside_run()?;
         right.check_present()?;
         left.stop(Error::Merge);
         right.stop(Error::Merge);
         absorb(&mut left.storage, &mut right.storage);
         left.span = left.span.hull(&right.span);
+        self.0.outline.lock().span = left.span.clone();
         left.closed = left.closed.max(right.closed);
         right.is_merged_away = true;
         Ok(())
@@ -247,73 +306,9 @@ fn is_wanted(feed: &Rangefeed) -> bool {
 
 fn tidy<S>(shared: &Weak<Shared<S>>) {
     if let Some(shared) = shared.upgrade() {
-        let feed = &mut shared.state.lock().feed;
+        let feed = &mut shared.lock().feed;
         feed.take_if(|feed| !is_wanted(feed));
         feed.iter_mut().for_each(Rangefeed::narrow_filter);
-    }
-}
-
-impl<S> State<S> {
-    fn check_present(&self) -> Result<(), Error> {
-        if self.is_merged_away {
-            Err(Error::Merge)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn mismatch(&self) -> Error {
-        let range = self.span.clone();
-        Error::KeyMismatch { range }
-    }
-
-    fn stop(&mut self, reason: Error) {
-        self.last_write = None;
-        if let Some(feed) = self.feed.take() {
-            feed.stop(reason);
-        }
-    }
-
-    /// The checks that the processor can't make, as it may not be running and lags behind.
-    fn check(&mut self, op: &Op) -> Result<(), Violation> {
-        let closed = self.closed;
-        if let Op::WriteValue { timestamp, .. }
-        | Op::DeleteRange { timestamp, .. }
-        | Op::WriteIntent(Intent { timestamp, .. }) = *op
-            && timestamp <= closed
-        {
-            return Err(Violation::NotAboveClosed { timestamp, closed });
-        }
-        let last_write = self.last_write.take();
-        if let Op::WriteValue {
-            key,
-            timestamp,
-            value,
-            previous,
-        }
-        | Op::CommitIntent {
-            key,
-            timestamp,
-            value,
-            previous,
-            ..
-        } = op
-        {
-            let contradicts = |(last_key, last): (Bytes, Value)| {
-                last_key == key && *previous != Value::Omitted && *previous != last
-            };
-            // Only a watched key keeps its value here, so an idle range holds none.
-            let is_watched = self
-                .feed
-                .as_ref()
-                .is_some_and(|it| it.filter().needs_previous(key));
-            if is_watched && last_write.is_some_and(contradicts) {
-                let (key, timestamp) = (key.clone(), *timestamp);
-                return Err(Violation::WrongPrevious { key, timestamp });
-            }
-            self.last_write = is_watched.then(|| (key.clone(), value.clone()));
-        }
-        Ok(())
     }
 }
 
