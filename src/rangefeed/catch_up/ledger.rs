@@ -4,6 +4,7 @@
 //!
 //! - **A scan with a slow or paused reader.** Once it has had its turn and somebody waits, it is
 //!   *set aside*: it keeps its snapshot and goes on at its reader's pace, and its permit passes on.
+//!   A reader's turn begins with its permit, as its registration may wait for a stuck range.
 //! - **A greedy reader.** The reader with the fewest open scans goes first, equals take turns, and
 //!   a named one never has more open than there are permits.
 //! - **A waiter that is no longer polled.** A permit is only *offered* to a waiter that has shown
@@ -107,6 +108,9 @@ impl Ledger {
         if self.offers.remove(&ticket).is_some() {
             self.late.remove(&ticket);
             self.to_drop.push(waker);
+            if who.is_some() {
+                self.begin_scan(ticket, now);
+            }
             return true;
         }
         if is_first_poll {
@@ -127,8 +131,11 @@ impl Ledger {
         }
     }
 
+    /// Begins a permit's turn, unless it has begun.
     pub(super) fn begin_scan(&mut self, ticket: Ticket, now: u64) {
-        self.scans.insert(ticket, now);
+        if !self.set_aside.contains(&ticket) {
+            self.scans.entry(ticket).or_insert(now);
+        }
     }
 
     pub(super) fn release(&mut self, who: Who, ticket: Ticket) {

@@ -86,7 +86,8 @@ fn who(reader: &Option<Reader>) -> Who {
 /// The right to start one catch-up scan. Register with it promptly.
 ///
 /// It returns to the hub when it is dropped or its scan ends. A scan that has had it for a quarter
-/// of a second passes it to anyone who waits, and goes on without it.
+/// of a second passes it to anyone who waits, and goes on without it. For a [`Reader`]'s permit
+/// that time includes the wait to register; any other is kept for as long as it is held back.
 #[must_use]
 pub struct CatchUpPermit {
     permits: Arc<Permits>,

@@ -150,3 +150,21 @@ fn readers_take_turns_however_early_one_of_them_asked() {
         assert!(held.is_some(), "waiter {next} was overtaken");
     }
 }
+
+#[test]
+fn a_readers_permit_passes_on_while_its_registration_is_held_up() {
+    let mut rig = Rig::new(Hub::builder().catch_up_scans(1));
+    let mut feed = start(&rig.hub);
+    let stuck = Reader::new("stuck", at(1));
+    let held = rig.hub.catch_up_permit_for(&stuck).wait().unwrap();
+    let (passed_on, tenths) = Waiter::new(rig.hub.catch_up_permit()).wait(&mut rig);
+    assert_eq!(tenths, 3);
+
+    let late = Registration::new(feed.span().clone()).catch_up(at(1), held, two_pages());
+    let mut late = feed.register(late).unwrap();
+    rig.settle();
+    assert_eq!(read(&mut late), "a@2 b@2 R0");
+    assert_eq!(rig.hub.catch_up_permits_free(), 0);
+    drop(passed_on);
+    assert_eq!(rig.hub.catch_up_permits_free(), 1);
+}
