@@ -121,6 +121,8 @@ impl Builder {
             earliest: if scans { start } else { start.next() },
             control: Arc::clone(&control),
         };
+        #[cfg(feature = "avro")]
+        encoder.attach(&context);
         sink.attach(context).map_err(Error::Sink)?;
         let monitor = Monitor {
             control: Arc::clone(&control),

@@ -13,7 +13,7 @@ use crate::wait::Signal;
 #[derive(Debug, Default)]
 pub(super) struct Control {
     state: Mutex<State>,
-    /// Ends a sink's wait for its next attempt.
+    /// Ends a sink's or a registry's wait for its next attempt.
     pub stopping: Signal,
 }
 
@@ -47,8 +47,10 @@ impl Control {
         change(&mut self.state.lock().metrics);
     }
 
-    pub fn note_setback(&self, cause: &str) {
-        self.state.lock().setback = Some(cause.to_owned());
+    pub fn note_retry(&self, cause: &str) {
+        let mut state = self.state.lock();
+        state.metrics.sink_retries += 1;
+        state.setback = Some(cause.to_owned());
     }
 
     /// Times calls of the sink. The time shows while they last, so a sink that hangs is seen.
@@ -70,7 +72,7 @@ pub struct StopHandle(pub(super) Arc<Control>);
 impl StopHandle {
     /// Makes the feed flush its sink, save its progress and return `Ok`. It does not wait for that.
     ///
-    /// A built-in sink that is down gets a few seconds more, and then fails the feed.
+    /// A built-in sink or registry that is down gets a few seconds more, and then fails the feed.
     pub fn stop(&self) {
         let mut state = self.0.state.lock();
         state.stopped = true;
@@ -105,7 +107,7 @@ impl Monitor {
         metrics
     }
 
-    /// Why the sink last had to [try again](super::SinkContext::note_setback), if it ever has.
+    /// Why the sink or the schema registry last had to try again, if either ever has.
     pub fn last_setback(&self) -> Option<String> {
         self.control.state.lock().setback.clone()
     }
@@ -131,7 +133,7 @@ pub struct Metrics {
     pub bytes: u64,
     /// Failures of the source that were retried.
     pub source_retries: u64,
-    /// Failures that the sink has [retried](super::SinkContext::count_retry).
+    /// Failures that the sink has [retried](super::SinkContext::note_retry), or the schema registry.
     pub sink_retries: u64,
     /// Time spent in the sink's methods, including a call that has not returned yet.
     pub sink_time: Duration,

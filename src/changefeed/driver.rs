@@ -60,8 +60,8 @@ impl Changefeed {
         recv_timeout(self, Duration::MAX).map(drop)
     }
 
-    /// Does a bounded amount of work, without sleeping. Only the host's code, such as a scan, and
-    /// the sink can make it block.
+    /// Does a bounded amount of work. It blocks while the host's code, the sink, the schema
+    /// registry or the progress store does, which includes their retries during an outage.
     ///
     /// After [`Poll::Pending`], poll again when woken, and at [`retry_at`](Self::retry_at) at the
     /// latest. `now` only paces retries, flushes and saves, and may be virtual. `Ok` means that the

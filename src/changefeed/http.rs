@@ -10,6 +10,7 @@ use ureq::http::{HeaderValue, StatusCode, Uri, header};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use ureq::{Agent, Proxy};
 
+use super::SinkContext;
 use super::retry::{Patience, gave_up};
 use super::url::{Url, invalid};
 
@@ -44,7 +45,7 @@ pub struct Endpoint {
     authorization: Option<HeaderValue>,
     roots: RootCerts,
     timeout: Duration,
-    patience: Patience,
+    retry_for: Duration,
 }
 
 impl Endpoint {
@@ -75,7 +76,7 @@ impl Endpoint {
             authorization: None,
             roots: RootCerts::PlatformVerifier,
             timeout: Duration::from_secs(10),
-            patience: Patience::default(),
+            retry_for: Patience::default().limit,
         };
         let Some((user, password)) = url.credentials()? else {
             return Ok(endpoint);
@@ -127,7 +128,7 @@ impl Endpoint {
 
     /// How long one request is retried before the feed fails. The default is five minutes.
     pub fn retry_for(mut self, limit: Duration) -> Self {
-        self.patience.limit = limit;
+        self.retry_for = limit;
         self
     }
 }
@@ -186,21 +187,25 @@ impl HttpClient {
         &self.endpoint.origin
     }
 
-    #[cfg(feature = "webhook")]
-    pub fn attach(&mut self, feed: super::SinkContext) {
-        self.endpoint.patience.feed = Some(feed);
-    }
-
     /// Posts to the endpoint's path, or to `below` it. Retries time-outs, broken connections, 408,
-    /// 429 and 5xx.
-    pub fn post(&self, below: &str, content_type: &str, body: &[u8]) -> io::Result<Answer> {
+    /// 429 and 5xx, but not for long once `feed` is stopped.
+    pub fn post(
+        &self,
+        below: &str,
+        content_type: &str,
+        body: &[u8],
+        feed: Option<&SinkContext>,
+    ) -> io::Result<Answer> {
         let Endpoint {
             origin,
             path,
             query,
-            patience,
             ..
         } = &self.endpoint;
+        let patience = Patience {
+            limit: self.endpoint.retry_for,
+            feed: feed.cloned(),
+        };
         let url = match below {
             "" => format!("{origin}{path}{query}"),
             _ => format!("{origin}{}/{below}{query}", path.trim_end_matches('/')),
@@ -211,9 +216,8 @@ impl HttpClient {
                 Ok(answer) => return Ok(answer),
                 Err(Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing { why, wait }) => {
-                    patience.note_setback(&format!("{origin}: {why}"));
                     failures = failures.saturating_add(1);
-                    if !patience.back_off(since, failures, wait) {
+                    if !patience.back_off(since, failures, wait, &format!("{origin}: {why}")) {
                         return Err(gave_up(origin, since, &why));
                     }
                 }

@@ -38,10 +38,13 @@ impl Patience {
 
     /// Waits before the attempt that follows `failures` failed ones, for at least `asked`.
     /// Returns false if there is to be none.
-    pub fn back_off(&self, since: Instant, failures: u32, asked: Duration) -> bool {
+    pub fn back_off(&self, since: Instant, failures: u32, asked: Duration, why: &str) -> bool {
         let full = FIRST_WAIT.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
         let jittered = full.min(LONGEST_WAIT).mul_f64(1.0 - fastrand::f64() / 4.0);
         let (wait, began) = (jittered.max(asked), Instant::now());
+        if wait < self.left(since) {
+            self.note_retry(why);
+        }
         // A stop ends a pause, and shortens what is left.
         while let Some(rest) = wait.checked_sub(began.elapsed()) {
             if rest >= self.left(since) {
@@ -49,7 +52,6 @@ impl Patience {
             }
             self.pause(rest);
         }
-        self.count_retry();
         true
     }
 
@@ -61,12 +63,8 @@ impl Patience {
         }
     }
 
-    pub fn note_setback(&self, cause: &str) {
-        self.feed.iter().for_each(|feed| feed.note_setback(cause));
-    }
-
-    pub fn count_retry(&self) {
-        self.feed.iter().for_each(SinkContext::count_retry);
+    pub fn note_retry(&self, cause: &str) {
+        self.feed.iter().for_each(|feed| feed.note_retry(cause));
     }
 }
 

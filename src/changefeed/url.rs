@@ -45,6 +45,19 @@ impl<'a> Url<'a> {
             .transpose()
     }
 
+    /// The path that a `file` URL names.
+    #[cfg(any(feature = "rolling-files", feature = "schema-registry"))]
+    pub fn folder(&self) -> io::Result<std::path::PathBuf> {
+        let is_local = self.userinfo.is_none() && matches!(self.host, "" | "localhost");
+        if !is_local || self.path.is_empty() {
+            return Err(invalid(
+                "a folder's URL is file:///FOLDER, with three slashes",
+            ));
+        }
+        // On Windows a drive follows the slash.
+        Ok(decode(&self.path[usize::from(cfg!(windows))..])?.into())
+    }
+
     /// The query's values, in the order of `names`. It may have no others.
     #[cfg(any(feature = "kafka", feature = "rolling-files"))]
     pub fn parameters<const N: usize>(&self, names: [&str; N]) -> io::Result<[Option<String>; N]> {
@@ -76,7 +89,7 @@ where
     parsed.map_err(|error| invalid(format!("the URL's {name} is invalid: {error}")))
 }
 
-pub(super) fn decode(text: &str) -> io::Result<String> {
+fn decode(text: &str) -> io::Result<String> {
     let decoded = percent_decode_str(text).decode_utf8();
     (decoded.map(Into::into)).map_err(|_| invalid("a %-escape in the URL is not UTF-8"))
 }

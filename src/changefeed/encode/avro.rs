@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::{Change, avro_schema};
 use crate::changefeed::options::Fields;
 use crate::changefeed::registry::SharedRegistry;
-use crate::changefeed::{Column, ColumnType, Datum, Envelope, Error, Row, TableId, TableVersion};
+use crate::changefeed::{
+    Column, ColumnType, Datum, Envelope, Error, Row, SinkContext, TableId, TableVersion,
+};
 use crate::kv::{HostError, Timestamp};
 
 /// Beyond this many layouts the cache starts over, which only costs registering them again.
@@ -33,6 +35,8 @@ struct SchemaIds {
 #[derive(Debug)]
 pub(super) struct AvroEncoder {
     registry: SharedRegistry,
+    /// An encoder that is used alone has none.
+    pub feed: Option<SinkContext>,
     fields: Fields,
     layouts: HashMap<Layout, SchemaIds>,
     /// Rows come in runs of one layout, and this spares them the hashing.
@@ -45,6 +49,7 @@ impl AvroEncoder {
     pub fn new(registry: SharedRegistry, fields: Fields) -> Self {
         Self {
             registry,
+            feed: None,
             fields,
             layouts: HashMap::new(),
             last: None,
@@ -138,7 +143,11 @@ impl AvroEncoder {
     fn register(&self, topic: &str, part: &str, schema: &Value) -> Result<u32, Error> {
         // A registry keeps what it is given for ever, and not every one checks it.
         Schema::parse(schema).map_err(|error| Error::Encode(HostError::new(error)))?;
-        let id = (self.registry.0).register(&format!("{topic}-{part}"), &schema.to_string());
+        let (subject, schema) = (format!("{topic}-{part}"), schema.to_string());
+        let id = match &self.feed {
+            Some(feed) => self.registry.0.register_for(&subject, &schema, feed),
+            None => self.registry.0.register(&subject, &schema),
+        };
         id.map_err(Error::Registry)
     }
 }

@@ -51,12 +51,6 @@ impl<'a> Change<'a> {
         self
     }
 
-    /// Says whether a scan found the row, and no one wrote it then.
-    pub fn scanned(mut self, scanned: bool) -> Self {
-        self.scanned = scanned;
-        self
-    }
-
     /// The table's version at the change.
     pub fn table(&self) -> &'a TableVersion {
         self.table

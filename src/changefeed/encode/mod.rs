@@ -74,6 +74,14 @@ impl Encoder {
         Ok(())
     }
 
+    /// Lets the schema registry know of the feed.
+    #[cfg(feature = "avro")]
+    pub(super) fn attach(&mut self, feed: &super::SinkContext) {
+        if let Codec::Avro(avro) = &mut self.codec {
+            avro.feed = Some(feed.clone());
+        }
+    }
+
     /// Encodes a change.
     ///
     /// # Errors

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::SchemaRegistry;
-use crate::changefeed::Endpoint;
 use crate::changefeed::http::{Answer, HttpClient};
+use crate::changefeed::{Endpoint, SinkContext};
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// All but the characters that mean nothing special in a URL.
@@ -20,8 +20,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// A client of a schema registry that speaks Confluent's HTTP API.
 ///
-/// An outage is retried for as long as its [`Endpoint`] says. A schema that the registry refuses,
-/// as invalid or as incompatible with the subject's earlier ones, ends the feed.
+/// An outage is retried for as long as its [`Endpoint`] says, or until its feed is stopped. A
+/// schema that the registry refuses, as invalid or as incompatible with the subject's earlier ones,
+/// ends the feed.
 ///
 /// ```
 /// use turnwheel::changefeed::{Endpoint, HttpRegistry, Options};
@@ -51,16 +52,14 @@ impl HttpRegistry {
         client.needs_body = true;
         Self(client)
     }
-}
 
-impl SchemaRegistry for HttpRegistry {
-    fn register(&self, subject: &str, schema: &str) -> io::Result<u32> {
+    fn post(&self, subject: &str, schema: &str, feed: Option<&SinkContext>) -> io::Result<u32> {
         let path = format!(
             "subjects/{}/versions",
             utf8_percent_encode(subject, ESCAPED)
         );
         let request = json!({"schema": schema}).to_string();
-        let Answer { status, body } = self.0.post(&path, CONTENT_TYPE, request.as_bytes())?;
+        let Answer { status, body } = self.0.post(&path, CONTENT_TYPE, request.as_bytes(), feed)?;
         let detail = match (status.as_u16(), serde_json::from_slice::<Refusal>(&body)) {
             (200..300, _) => match serde_json::from_slice(&body) {
                 Ok(Registered { id }) => return Ok(id),
@@ -79,5 +78,15 @@ impl SchemaRegistry for HttpRegistry {
         Err(io::Error::other(format!(
             "{origin} answered {status} to {what} for subject {subject:?}{detail}"
         )))
+    }
+}
+
+impl SchemaRegistry for HttpRegistry {
+    fn register(&self, subject: &str, schema: &str) -> io::Result<u32> {
+        self.post(subject, schema, None)
+    }
+
+    fn register_for(&self, subject: &str, schema: &str, feed: &SinkContext) -> io::Result<u32> {
+        self.post(subject, schema, Some(feed))
     }
 }

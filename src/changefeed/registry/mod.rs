@@ -11,6 +11,8 @@ pub use directory::DirectoryRegistry;
 #[cfg(feature = "schema-registry")]
 pub use http::HttpRegistry;
 
+use super::SinkContext;
+
 /// Gives Avro schemas the IDs by which messages refer to them.
 pub trait SchemaRegistry: Send + Sync + 'static {
     /// Stores a schema durably, and returns its ID. The same schema must get the same ID again.
@@ -21,11 +23,26 @@ pub trait SchemaRegistry: Send + Sync + 'static {
     ///
     /// An error ends the feed with [`Error::Registry`](super::Error::Registry).
     fn register(&self, subject: &str, schema: &str) -> io::Result<u32>;
+
+    /// What a feed calls. A registry that retries overrides it, to count its retries and to see
+    /// that the feed is stopped. One that wraps another passes it on.
+    ///
+    /// # Errors
+    ///
+    /// As for [`register`](Self::register).
+    fn register_for(&self, subject: &str, schema: &str, feed: &SinkContext) -> io::Result<u32> {
+        let _ = feed;
+        self.register(subject, schema)
+    }
 }
 
 impl<R: SchemaRegistry + ?Sized> SchemaRegistry for Box<R> {
     fn register(&self, subject: &str, schema: &str) -> io::Result<u32> {
         (**self).register(subject, schema)
+    }
+
+    fn register_for(&self, subject: &str, schema: &str, feed: &SinkContext) -> io::Result<u32> {
+        (**self).register_for(subject, schema, feed)
     }
 }
 
@@ -36,20 +53,14 @@ impl<R: SchemaRegistry + ?Sized> SchemaRegistry for Box<R> {
 /// If the URL is malformed, or the folder can't be opened. No error repeats a password.
 #[cfg(feature = "schema-registry")]
 pub fn open_registry(url: &str) -> io::Result<Box<dyn SchemaRegistry>> {
-    let file = (url.split_once("://")).filter(|it| it.0.eq_ignore_ascii_case("file"));
-    Ok(match file {
-        Some((_, folder)) if !folder.starts_with('/') && cfg!(unix) => {
-            let refusal = "a folder's URL is file:///FOLDER, with three slashes";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, refusal));
-        }
-        Some((_, folder)) => {
-            let folder = percent_encoding::percent_decode_str(folder).decode_utf8();
-            Box::new(DirectoryRegistry::open(
-                &*folder.map_err(io::Error::other)?,
-            )?)
-        }
-        None => Box::new(HttpRegistry::new(super::Endpoint::new(url)?)),
-    })
+    let parts = super::url::Url::parse(url)?;
+    if parts.scheme != "file" {
+        return Ok(Box::new(HttpRegistry::new(super::Endpoint::new(url)?)));
+    } else if parts.query.is_some() {
+        let refusal = "a registry's folder has no parameters; write a ? in its name as %3F";
+        return Err(super::url::invalid(refusal));
+    }
+    Ok(Box::new(DirectoryRegistry::open(parts.folder()?)?))
 }
 
 #[derive(Clone)]

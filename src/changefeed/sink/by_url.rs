@@ -4,7 +4,8 @@ use std::io;
 
 use super::Sink;
 
-/// Opens the sink that a URL names. Nothing is sent until a feed uses it.
+/// Opens the sink that a URL names. No message is sent until a feed uses it, though Kafka's client
+/// connects at once.
 ///
 /// | URL | Sink | Feature |
 /// |---|---|---|

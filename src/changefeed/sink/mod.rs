@@ -66,8 +66,8 @@ pub struct ResolvedMessage<'a> {
 /// Delivers a feed's messages.
 ///
 /// A sink has one or more *partitions*, each an ordered output. Its methods are called by whoever
-/// polls the feed, and may block. After an error the feed ends and calls the sink no more, so do
-/// any retrying inside.
+/// builds or polls the feed, and may block. After an error the feed ends and calls the sink no
+/// more, so do any retrying inside.
 ///
 /// ```
 /// use std::io;

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use super::lines::{resolved_line, row_line};
 use super::{ResolvedMessage, RowMessage, Sink, SinkContext};
 use crate::changefeed::files::{ExclusiveFile, naming, sync_parent, write_synced};
-use crate::changefeed::url::{Url, decode, invalid, parsed};
+use crate::changefeed::url::{Url, parsed};
 use crate::kv::Timestamp;
 
 /// The file that is being written. What a killed feed left in it was never flushed.
@@ -67,17 +67,10 @@ impl RollingFileSink {
     /// `file:///FOLDER?max_bytes=N&max_age_ms=N`.
     pub(super) fn from_url(url: &str) -> io::Result<Self> {
         let url = Url::parse(url)?;
-        let is_local = url.userinfo.is_none() && matches!(url.host, "" | "localhost");
-        if url.scheme != "file" || !is_local || url.path.is_empty() {
-            return Err(invalid(
-                "a folder's URL is file:///FOLDER, with three slashes",
-            ));
-        }
+        let folder = url.folder()?;
         let [bytes, age] = url.parameters(["max_bytes", "max_age_ms"])?;
         let (bytes, age) = (parsed("max_bytes", bytes)?, parsed("max_age_ms", age)?);
-        let path = decode(url.path)?;
-        // On Windows a drive follows the slash.
-        let mut sink = Self::open(&path[usize::from(cfg!(windows))..])?;
+        let mut sink = Self::open(folder)?;
         sink.max_bytes = bytes.unwrap_or(sink.max_bytes);
         sink.max_age = age.map_or(sink.max_age, Duration::from_millis);
         Ok(sink)
@@ -190,7 +183,7 @@ impl Sink for RollingFileSink {
     }
 
     fn attach(&mut self, feed: SinkContext) -> io::Result<()> {
-        self.floor = self.floor.max(feed.earliest());
+        self.floor = self.floor.max(feed.earliest);
         Ok(())
     }
 

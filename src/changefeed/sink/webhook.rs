@@ -18,6 +18,7 @@ const OPENING: &[u8] = br#"{"payload":["#;
 /// and the feed waits meanwhile. Any other answer ends it.
 pub struct WebhookSink {
     client: HttpClient,
+    feed: Option<SinkContext>,
     batch_bytes: usize,
     /// The rows of the next request, each followed by a comma.
     batch: Vec<u8>,
@@ -29,6 +30,7 @@ impl WebhookSink {
     pub fn new(endpoint: Endpoint) -> Self {
         Self {
             client: HttpClient::new(endpoint),
+            feed: None,
             batch_bytes: 512 << 10,
             batch: Vec::new(),
             rows: 0,
@@ -44,7 +46,8 @@ impl WebhookSink {
     }
 
     fn post(&self, body: &[u8]) -> io::Result<()> {
-        let status = self.client.post("", "application/json", body)?.status;
+        let feed = self.feed.as_ref();
+        let status = self.client.post("", "application/json", body, feed)?.status;
         let origin = self.client.origin();
         let refusal = || io::Error::other(format!("the webhook at {origin} answered {status}"));
         status.is_success().then_some(()).ok_or_else(refusal)
@@ -121,7 +124,7 @@ impl Sink for WebhookSink {
 
     fn attach(&mut self, feed: SinkContext) -> io::Result<()> {
         check(feed.format(), feed.envelope())?;
-        self.client.attach(feed);
+        self.feed = Some(feed);
         Ok(())
     }
 }

@@ -199,7 +199,9 @@ impl KafkaSinkBuilder {
             config.set(names[0], value);
         }
         config.extend(self.properties);
-        let producer = (config.create_with_context(Reports::default())).map_err(|it| match it {
+        // Its threads would inherit a pinned worker's one CPU.
+        let producer = crate::unpinned(|| config.create_with_context(Reports::default()));
+        let producer = producer.map_err(|it| match it {
             // Its own text repeats the value, which may be a password.
             KafkaError::ClientConfig(_, why, name, _) => invalid(format!("{name}: {why}")),
             // Only its text is kept, as its `Debug` may hold the value too.

@@ -80,10 +80,9 @@ impl KafkaSink {
             if let Some(refusal) = &tally.refusal {
                 return Err(self.failure(&refusal.text));
             } else if tally.events == events {
-                if let Some(trouble) = tally.trouble.as_ref().filter(|_| tally.retries > 0) {
-                    self.patience.note_setback(trouble);
-                }
-                (0..std::mem::take(&mut tally.retries)).for_each(|_| self.patience.count_retry());
+                let retries = std::mem::take(&mut tally.retries);
+                let cause = tally.trouble.as_deref().unwrap_or_default();
+                (0..retries).for_each(|_| self.patience.note_retry(cause));
                 return Ok(tally.acknowledged);
             }
         }
@@ -162,7 +161,10 @@ impl KafkaSink {
                 || (code == UnknownTopicOrPartition && since.elapsed() > TOPIC_PATIENCE)
             {
                 return Err(self.failure(&why));
-            } else if !self.patience.back_off(since, failures, Duration::ZERO) {
+            } else if !self
+                .patience
+                .back_off(since, failures, Duration::ZERO, &why)
+            {
                 return Err(self.gave_up(since, &why));
             }
         }
