@@ -81,7 +81,7 @@ const CLOSE: Events = Events::USER_0;
 const CLOSED: Events = Events::USER_1;
 
 /// Closes timestamps until the store is dropped. A worker must not wait for the store's lock, so
-/// the blocking pool does it.
+/// the blocking lane does it.
 struct Closer {
     store: WeakStore,
     interval: Duration,

@@ -16,7 +16,7 @@ use crate::rangefeed::{self, Hub};
 /// with [`rangefeed::Error::Closed`].
 ///
 /// Calls wait for the store's lock, and a write may hold that for the ingest timeout. So call from
-/// your own threads or from the blocking pool, not from a processor's run.
+/// your own threads or from the blocking lane, not from a processor's run.
 #[derive(Clone)]
 pub struct MemStore(Arc<Shared>);
 

@@ -125,3 +125,16 @@ fn a_transaction_cannot_lose_writes_to_a_swap() {
     );
     assert_eq!(world.store().stats().intents, 0);
 }
+
+#[test]
+fn a_transaction_can_not_commit_a_value_of_a_type_that_its_column_has_lost() {
+    let world = World::new(&["foo"]);
+    world.write(TableBatch::new().add_column("foo", "b", ColumnType::String, Datum::Null));
+    let mut txn = world.tables.begin();
+    txn.put("foo", [("a", 1.into()), ("b", "text".into())])
+        .unwrap();
+    world.write(TableBatch::new().change_column_type("foo", "b", ColumnType::Int));
+    let refusal = txn.commit().unwrap_err().to_string();
+    assert!(refusal.contains("type changed"), "{refusal}");
+    assert_eq!(world.tables.scan("foo", world.store().now()).unwrap(), []);
+}

@@ -4,13 +4,12 @@ use std::ops::Bound;
 
 use serde_json::value::RawValue;
 
-use super::fields::{Fields, datum};
+use super::fields::{Fields, Result, datum};
 use super::{TableBatch, TableError};
 use crate::changefeed::{Column, Datum, Options, TableVersion, Target};
 use crate::kv::Timestamp;
 
-type Result<T> = std::result::Result<T, CommandError>;
-type Lookup<'a> = &'a dyn Fn(&str) -> std::result::Result<TableVersion, TableError>;
+type Lookup<'a> = &'a dyn Fn(&str) -> Result<TableVersion>;
 
 const COMMANDS: [&str; 12] = [
     "create",
@@ -67,23 +66,10 @@ pub struct WatchCommand {
     pub registry: Option<String>,
 }
 
-/// Why a line is not a [`Command`].
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum CommandError {
-    /// The line is malformed, or a value does not fit its column.
-    #[error("{0}")]
-    Invalid(String),
-    /// Its table could not be looked up.
-    #[error(transparent)]
-    Table(#[from] TableError),
-}
-
-impl From<String> for CommandError {
-    fn from(reason: String) -> Self {
-        Self::Invalid(reason)
-    }
-}
+/// Why a line is not a [`Command`]: it is malformed, its table is unknown, or a value does not fit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CommandError(String);
 
 impl Command {
     /// Reads a line, which gives `None` if it is blank or a comment. `tables` finds a table's
@@ -94,8 +80,13 @@ impl Command {
     /// An error names the field or the value that is wrong.
     pub fn parse(
         line: &[u8],
-        tables: impl Fn(&str) -> std::result::Result<TableVersion, TableError>,
-    ) -> Result<Option<Self>> {
+        tables: impl Fn(&str) -> Result<TableVersion, TableError>,
+    ) -> Result<Option<Self>, CommandError> {
+        let tables = |name: &str| tables(name).map_err(|error| error.to_string());
+        Self::read(line, &tables).map_err(CommandError)
+    }
+
+    fn read(line: &[u8], tables: Lookup<'_>) -> Result<Option<Self>> {
         let not_text = |_| "it is not UTF-8; save it as UTF-8".to_owned();
         let line = str::from_utf8(line).map_err(not_text)?;
         let line = line.trim_start_matches('\u{feff}').trim();
@@ -110,9 +101,9 @@ impl Command {
         let unknown = || format!("no command; use one of {}", COMMANDS.join(", "));
         let command = match name.ok_or_else(unknown)? {
             "create" => create(&mut fields)?,
-            "watch" => Self::Watch(Box::new(watch(&mut fields, &tables)?)),
+            "watch" => Self::Watch(Box::new(watch(&mut fields, tables)?)),
             "metrics" => Self::Metrics(fields.flag("metrics")?),
-            name => Self::Write(write(name, &mut fields, &tables)?),
+            name => Self::Write(write(name, &mut fields, tables)?),
         };
         fields.finish()?;
         Ok(Some(command))
@@ -127,7 +118,7 @@ fn create(fields: &mut Fields) -> Result<Command> {
         match column.column()? {
             (name, column_type, Datum::Null) => plain.push((name, column_type)),
             (name, ..) if key.contains(&name) => {
-                return Err(format!("key column {name:?} can't have a default").into());
+                return Err(format!("key column {name:?} can't have a default"));
             }
             with_default => defaulted.push(with_default),
         }
@@ -215,14 +206,14 @@ fn row(version: &TableVersion, Fields(row): Fields) -> Result<Vec<(String, Datum
 fn key(version: &TableVersion, key: &[Box<RawValue>], whole: bool) -> Result<Vec<Datum>> {
     let names: Vec<&str> = version.key_columns().map(Column::name).collect();
     if key.len() > names.len() || (whole && key.len() < names.len()) {
-        return Err(format!("a key needs one value for each of {names:?}").into());
+        return Err(format!("a key needs one value for each of {names:?}"));
     }
     let texts: Vec<&str> = key.iter().map(|it| it.get()).collect();
     let pairs = version.key_columns().zip(key);
     let values = pairs.map(|(it, value)| datum(it.name(), it.column_type(), value));
-    Ok((values.collect::<Result<_>>()).map_err(at_key(version.name(), &texts))?)
+    (values.collect::<Result<_>>()).map_err(at_key(version.name(), &texts))
 }
 
-fn at_key(table: &str, key: &[&str]) -> impl Fn(CommandError) -> String {
+fn at_key(table: &str, key: &[&str]) -> impl Fn(String) -> String {
     move |error| format!("table {table:?}, key [{}]: {error}", key.join(", "))
 }

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use super::batch::Alteration;
 use super::schemas::Schemas;
 use super::{TableBatch, TableError, codec, draft};
-use crate::changefeed::{Datum, Row, RowDecoder, TableId, TableVersion};
+use crate::changefeed::{self, Datum, Row, RowDecoder, TableId, TableVersion};
 use crate::kv::{Bytes, HostError, Span, Timestamp};
 
 /// The schemas and the row format of [`Tables`](super::Tables), for a host that has its own store.
@@ -37,7 +37,7 @@ impl TableSchemas {
     ///
     /// # Errors
     ///
-    /// If a change is invalid. Then none is made.
+    /// If a change is invalid, or below its table's last. Then none is made.
     pub fn alter(
         &mut self,
         batch: &TableBatch,
@@ -52,8 +52,8 @@ impl TableSchemas {
         let schemas = &mut self.0;
         let ids = (schemas.last_table, schemas.last_index, schemas.last_column);
         let drafts = draft::draft(schemas, alterations);
-        let versions: Result<Vec<_>, _> =
-            drafts.and_then(|drafts| drafts.iter().map(|draft| draft.at(at)).collect());
+        let version = |draft: &draft::Draft| in_order(schemas, draft.at(at)?);
+        let versions: Result<Vec<_>, _> = drafts.and_then(|it| it.iter().map(version).collect());
         // A refusal takes no ID, or a replay without it would give others.
         let versions = versions.inspect_err(|_| {
             (schemas.last_table, schemas.last_index, schemas.last_column) = ids;
@@ -113,6 +113,18 @@ impl TableSchemas {
     }
 }
 
+/// Versions are looked up by bisection, so one out of order would hide others.
+fn in_order(schemas: &Schemas, new: TableVersion) -> Result<TableVersion, TableError> {
+    match schemas.latest(new.id()).map(TableVersion::since) {
+        Some(last) if new.since() < last => {
+            let table = new.name().to_owned();
+            let reason = format!("a change at {} lies below its last, at {last}", new.since());
+            Err(changefeed::Error::InvalidTable { table, reason }.into())
+        }
+        _ => Ok(new),
+    }
+}
+
 impl RowDecoder for TableSchemas {
     fn decode_key(&self, _: &TableVersion, key: &[u8]) -> Result<Vec<Datum>, HostError> {
         let mut values = Vec::new();
@@ -161,5 +173,16 @@ mod tests {
             (versions, schemas.encode(put).unwrap())
         });
         assert_eq!(first, second);
+    }
+
+    #[test]
+    fn a_change_below_the_last_is_refused() {
+        let (mut schemas, at) = (TableSchemas::default(), Timestamp::from_wall(5));
+        let create = TableBatch::new().create("t", [("k", ColumnType::Int)], ["k"]);
+        let created = schemas.alter(&create, at).unwrap();
+        let add = TableBatch::new().add_column("t", "v", ColumnType::Int, 7);
+        let refusal = schemas.alter(&add, at.prev()).unwrap_err().to_string();
+        assert!(refusal.contains("below its last"), "{refusal}");
+        assert_eq!(schemas.version("t", Timestamp::MAX).unwrap(), created[0]);
     }
 }

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::CommandError;
 use crate::changefeed::{
     ColumnType, Datum, Envelope, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy,
 };
 use crate::kv::Timestamp;
 
-type Result<T, E = CommandError> = std::result::Result<T, E>;
+/// An error is the text of a `CommandError`.
+pub(super) type Result<T, E = String> = std::result::Result<T, E>;
 
 /// The fields of a JSON object that have not been used yet. They stay text until their type is
 /// known, so that no number is rounded.
@@ -26,12 +26,12 @@ impl Fields {
         serde_json::from_str(value.get()).map_err(|error| {
             let reason = error.to_string();
             let unplaced = reason.rsplit_once(" at line ").map_or(&*reason, |it| it.0);
-            format!("{name:?}: {unplaced}").into()
+            format!("{name:?}: {unplaced}")
         })
     }
 
     pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
-        Ok((self.optional(name)?).ok_or_else(|| format!("{name:?} is missing"))?)
+        (self.optional(name)?).ok_or_else(|| format!("{name:?} is missing"))
     }
 
     pub fn flag(&mut self, name: &str) -> Result<bool> {
@@ -45,7 +45,7 @@ impl Fields {
 
     pub fn timestamp(&mut self, name: &str) -> Result<Option<Timestamp>> {
         let parsed = self.optional::<String>(name)?.map(|text| text.parse());
-        Ok((parsed.transpose()).map_err(|error| format!("{name:?}: {error}"))?)
+        (parsed.transpose()).map_err(|error| format!("{name:?}: {error}"))
     }
 
     pub fn column_type(&mut self) -> Result<ColumnType> {
@@ -134,15 +134,15 @@ impl Fields {
     pub fn registry(&mut self) -> Result<Option<String>> {
         let is_avro = self.choice("format", &[("json", false), ("avro", true)])?;
         match (is_avro.unwrap_or(false), self.optional("registry")?) {
-            (false, Some(_)) => Err(r#""registry" needs "format": "avro""#.to_owned().into()),
-            (true, None) => Err(r#""format": "avro" needs a "registry""#.to_owned().into()),
+            (false, Some(_)) => Err(r#""registry" needs "format": "avro""#.into()),
+            (true, None) => Err(r#""format": "avro" needs a "registry""#.into()),
             (_, registry) => Ok(registry),
         }
     }
 
     pub fn finish(self) -> Result<()> {
         match self.0.keys().next() {
-            Some(name) => Err(format!("{name:?} does not belong in this command").into()),
+            Some(name) => Err(format!("{name:?} does not belong in this command")),
             None => Ok(()),
         }
     }
@@ -164,11 +164,11 @@ fn whole(text: &str) -> Option<i64> {
 pub(super) fn datum(column: &str, column_type: ColumnType, value: &RawValue) -> Result<Datum> {
     let refusal =
         |why| format!("column {column:?} has type {column_type}, which {value} is not{why}");
-    Ok(convert(column_type, value.get()).map_err(refusal)?)
+    convert(column_type, value.get()).map_err(refusal)
 }
 
 /// An error is empty, or gives the reason after a colon.
-fn convert(column_type: ColumnType, json: &str) -> Result<Datum, String> {
+fn convert(column_type: ColumnType, json: &str) -> Result<Datum> {
     let parse = |text: &str| Datum::parse(column_type, text).map_err(|why| format!(": {why}"));
     let quoted = serde_json::from_str::<String>(json).ok();
     match (column_type, quoted) {

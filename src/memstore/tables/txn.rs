@@ -1,6 +1,7 @@
 use super::batch::Write;
+use super::draft::retypes;
 use super::{TableError, Tables};
-use crate::changefeed::{Datum, TableVersion};
+use crate::changefeed::{self, Datum, TableVersion};
 use crate::kv::Timestamp;
 use crate::memstore::{Cleanup, Txn};
 
@@ -10,7 +11,7 @@ use crate::memstore::{Cleanup, Txn};
 pub struct TableTxn {
     tables: Tables,
     txn: Txn,
-    /// One version for each index that was written to.
+    /// Each version that was written under.
     written: Vec<TableVersion>,
 }
 
@@ -50,7 +51,7 @@ impl TableTxn {
     /// # Errors
     ///
     /// [`TableError::IndexReplaced`] if a table was swapped, truncated or dropped after the
-    /// transaction wrote to it.
+    /// transaction wrote to it, and [`TableError::Invalid`] if one of its columns changed its type.
     pub fn commit(self) -> Result<Timestamp, TableError> {
         self.commit_with(Cleanup::Now)
     }
@@ -67,6 +68,11 @@ impl TableTxn {
             if latest.is_none_or(|it| it.is_dropped() || it.span() != written.span()) {
                 let table = written.name().to_owned();
                 return Err(TableError::IndexReplaced { table });
+            } else if latest.is_some_and(|it| retypes(written, it)) {
+                // The change of type has checked only the rows that were committed.
+                let table = written.name().to_owned();
+                let reason = "a column's type changed during its transaction".into();
+                return Err(changefeed::Error::InvalidRow { table, reason }.into());
             }
         }
         Ok(self.txn.commit_with(cleanup))
@@ -82,7 +88,7 @@ impl TableTxn {
             Some(value) => self.txn.put(key, value)?,
             None => self.txn.delete(key)?,
         }
-        if self.written.iter().all(|it| it.span() != version.span()) {
+        if !self.written.contains(version) {
             self.written.push(version.clone());
         }
         Ok(())
