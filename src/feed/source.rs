@@ -17,8 +17,9 @@ pub type EventStream = Pin<Box<dyn Stream<Item = Result<Event, Error>> + Send>>;
 
 /// The host's side of a feed: it routes, opens streams and scans.
 ///
-/// The methods run on the thread that polls the feed. An error's [`recovery`](Error::recovery)
-/// decides what the feed does next.
+/// The methods run on the thread that polls the feed, but `now` and `attach` also on the one that
+/// builds it, and `now` on any that reads a changefeed's metrics. An error's
+/// [`recovery`](Error::recovery) decides what the feed does next.
 pub trait Source: Send + Sync + 'static {
     /// The current time, which stands in for a zero start. It must not be zero.
     fn now(&self) -> Timestamp;

@@ -91,7 +91,7 @@ pub struct RangeDeletion {
 /// A range's history, frozen when a registration is made, for its catch-up scan.
 ///
 /// The host lists what it stores. The library picks the versions above the start, finds previous
-/// values and cuts range deletions into fragments. It reads in the scheduler's blocking pool.
+/// values and cuts range deletions into fragments. It reads in the scheduler's blocking lane.
 ///
 /// ```
 /// use std::ops::ControlFlow;
@@ -124,6 +124,8 @@ pub struct RangeDeletion {
 /// ```
 pub trait Snapshot: Send + 'static {
     /// History at or below this timestamp may be gone, so a start below it is refused.
+    ///
+    /// [`register`](crate::rangefeed::Rangefeed::register) calls this, under the host's lock.
     fn gc_threshold(&self) -> Timestamp;
 
     /// The range deletions that overlap `span`, in any order. They may overlap each other.
@@ -154,7 +156,7 @@ pub trait Snapshot: Send + 'static {
 /// Lists the intents that exist when a range's processor starts.
 ///
 /// It must read a snapshot taken exactly where the live ops begin, so that each intent is counted
-/// once, and report write intents only, not other locks. It runs in the scheduler's blocking pool.
+/// once, and report write intents only, not other locks. It runs in the scheduler's blocking lane.
 pub trait IntentScan: Send + 'static {
     /// Some more of the intents in `span`, or `None` when all have been listed.
     ///
