@@ -77,3 +77,21 @@ fn a_mailbox_of_another_scheduler_or_of_a_bare_processor_is_not_counted() {
     let _mailboxes = [foreign, bare].map(|id| mailbox::Builder::new(1).build::<u8>(&handle, id, A));
     assert_eq!([depth(&handle, id), depth(&handle, bare)], [None; 2]);
 }
+
+#[test]
+fn those_that_were_dropped_just_before_a_long_run_are_not_shown() {
+    watchdog(|| {
+        let (_scheduler, handle) = start(pool(1));
+        let (sender, listings) = log();
+        let lister = on_event(&handle, ProcessorOptions::new(), move |cx| {
+            let ids = cx.handle().processors().into_iter().map(|it| it.id);
+            sender.send(Vec::from_iter(ids)).unwrap();
+        });
+        let blocked = block_all(&handle);
+        let expected = [lister, blocked.ids[0]];
+        (0..8).for_each(|_| handle.stop(probe(&handle).0).unwrap());
+        handle.schedule(lister, A).unwrap();
+        drop(blocked);
+        assert_eq!(listings.next(), expected);
+    });
+}

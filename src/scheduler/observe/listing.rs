@@ -15,7 +15,7 @@ pub struct ProcessorInfo {
     pub id: ProcessorId,
     /// Its name, if it has one.
     pub name: Option<Arc<str>>,
-    /// Its group.
+    /// Its group, which lasts as long as this does.
     pub group: Group,
     /// Whether it is in the priority lane.
     pub priority: bool,
@@ -69,5 +69,7 @@ pub(crate) fn list_processors(shared: &Shared) -> Vec<ProcessorInfo> {
             mailbox_depth: mailboxes.map(|mailboxes| mailboxes.depth()),
         }
     };
-    table.occupied().map(describe).collect()
+    // A worker frees slots some at a time, and one that is stuck keeps those that it has emptied.
+    let slots = table.occupied().filter(|slot| !slot.is_vacated());
+    slots.map(describe).collect()
 }

@@ -165,7 +165,7 @@ impl Slot {
     }
 
     /// Whether its last occupant has been cleared away.
-    pub(super) fn is_vacated(&self) -> bool {
+    pub(crate) fn is_vacated(&self) -> bool {
         self.epoch_and_type.load(Ordering::Acquire) == VACATED
     }
 
