@@ -4,6 +4,7 @@
 mod support;
 
 use std::fmt::Debug;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use support::*;
@@ -158,4 +159,23 @@ fn a_subscriber_that_hangs_on_a_span_is_reported() {
             assert!((reports.iter()).any(|it| it.to_string().contains(culprit)));
         });
     }
+}
+
+#[test]
+fn a_subscriber_that_hangs_after_a_run_does_not_keep_the_processor_from_the_other_workers() {
+    let _turn = ONE_AT_A_TIME.lock();
+    watchdog(|| {
+        let gate = Gate::default();
+        let (inside, first) = (gate.clone(), Mutex::new(Some(())));
+        let hang_once = move || {
+            let is_first = first.lock().unwrap().take().is_some();
+            _ = is_first.then(|| inside.pass());
+        };
+        let (_scheduler, handle) = start(with_fault("exit", hang_once).workers(2));
+        let (_key, runs) = (gate.key(), Arc::default());
+        // Only a worker that sleeps has to be told.
+        std::thread::sleep(20 * MS);
+        always_ready(&handle, ProcessorOptions::new(), &runs);
+        eventually(|| runs.load(Ordering::SeqCst) > 1);
+    });
 }

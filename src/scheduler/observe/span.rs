@@ -7,6 +7,7 @@ use tracing::{Level, Span};
 
 use super::tap::Names;
 use crate::scheduler::ProcessorId;
+use crate::scheduler::queue::current;
 use crate::scheduler::report::contain;
 use crate::scheduler::shared::Shared;
 
@@ -50,6 +51,8 @@ impl<'a> RunSpan<'a> {
 
 impl Drop for RunSpan<'_> {
     fn drop(&mut self) {
+        // The run may have queued its processor again, and no other worker has been told.
+        current::with(|queue| queue.into_iter().for_each(|queue| queue.pay_debt()));
         let span = std::mem::replace(&mut self.span, Span::none());
         call_subscriber(self.shared, self.worker, || {
             span.with_subscriber(|(id, subscriber)| subscriber.exit(id));

@@ -28,7 +28,7 @@ pub(super) fn enter<R>(queue: &LocalQueue<'_>, body: impl FnOnce() -> R) -> R {
 }
 
 #[inline(always)]
-pub(super) fn with<R>(body: impl FnOnce(Option<&LocalQueue<'_>>) -> R) -> R {
+pub(crate) fn with<R>(body: impl FnOnce(Option<&LocalQueue<'_>>) -> R) -> R {
     let queue = CURRENT.with(Cell::get).cast::<LocalQueue<'_>>();
     // SAFETY: the access rule; that call outlasts this one. `body` must accept any lifetime, so it
     // cannot keep the reference.

@@ -10,7 +10,7 @@
 //! | `sleep` | Putting workers to sleep, and waking them |
 
 pub(crate) mod batch;
-mod current;
+pub(crate) mod current;
 mod debt;
 pub(crate) mod inbox;
 mod lane;
