@@ -49,7 +49,7 @@ mod role;
 mod shared;
 mod stopwatch;
 pub(crate) mod table;
-pub(crate) mod time;
+mod time;
 pub(crate) mod worker;
 
 pub use affinity::unpinned;

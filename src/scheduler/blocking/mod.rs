@@ -5,6 +5,7 @@
 //! | `queue` | The jobs, their owners' turns and the limits |
 //! | `shares` | The order of the groups |
 //! | `nested` | A job that waits for a job |
+//! | `watch` | Noticing that jobs hold every thread |
 //! | `extra` | Threads beside the lane, for calls that may hang |
 //!
 //! One lock guards it all. Only calls about a processor that has had a job take it.
@@ -13,19 +14,21 @@ mod extra;
 mod nested;
 mod queue;
 mod shares;
+mod watch;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use self::extra::ExtraThreads;
 use self::queue::{JobId, JobQueue};
-use super::clock::Nanos;
+use self::watch::edit_and_watch;
 use super::config::Config;
 use super::group::GroupNumber;
 use super::request::reply::{Errand, Reply};
 use super::shared::Shared;
-use super::{Error, Events, Handle, ProcessorId, Report};
+use super::{Error, Events, Handle, ProcessorId};
 use crate::sync::{Arc, Condvar, Mutex};
+
+pub(crate) use self::watch::LaneWatch;
 
 const REPLY: &str = "a waker or Drop at the end of a job";
 /// The most jobs of a stopped owner that are removed under one hold of the lock.
@@ -130,15 +133,6 @@ impl BlockingLane {
     }
 }
 
-/// For an edit that may leave the lane held, which the watch thread must then come to see.
-fn edit_and_watch<R>(shared: &Shared, edit: impl FnOnce(&mut Jobs) -> R) -> R {
-    let (result, held_since) = shared.blocking.edit(|jobs| (edit(jobs), jobs.held_since()));
-    if let (Some(since), Some(threshold)) = (held_since, shared.config.stall_threshold) {
-        (shared.reporter.callbacks.alarm).ring_by(since.saturating_add(threshold));
-    }
-    result
-}
-
 pub(crate) fn spawn<R: Send + 'static>(
     shared: &Shared,
     owner: ProcessorId,
@@ -233,37 +227,5 @@ pub(crate) fn serve(handle: &Handle) {
             }
             jobs = shared.blocking.arrived.wait(jobs);
         }
-    }
-}
-
-/// Reports the jobs that hold the whole lane, once until another job starts.
-#[derive(Default)]
-pub(crate) struct LaneWatch {
-    /// When the newest job of the last report started.
-    reported: Option<Nanos>,
-}
-
-impl LaneWatch {
-    /// Returns when to poll again, unless the alarm rings first.
-    pub(crate) fn poll(&mut self, shared: &Shared) -> Option<Nanos> {
-        let (lane, threshold) = (&shared.blocking, shared.config.stall_threshold?);
-        if lane.running.load(Ordering::Relaxed) == 0 {
-            return None;
-        }
-        let jobs = lane.jobs.lock();
-        let since = (jobs.held_since()).filter(|&since| Some(since) > self.reported)?;
-        let elapsed = shared.ready.clock.now().saturating_sub(since);
-        if elapsed < threshold {
-            return Some(since.saturating_add(threshold));
-        }
-        let (owners, waiting) = (jobs.running_owners(), jobs.waiting());
-        drop(jobs);
-        self.reported = Some(since);
-        shared.reporter.send(Report::LaneStalled {
-            owners,
-            waiting,
-            elapsed: Duration::from_nanos(elapsed),
-        });
-        None
     }
 }
