@@ -139,7 +139,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn conditions(args: &Args) -> String {
     let pinned = !args.no_pin && !system::pinnable_cores().is_empty();
     format!(
-        "{}, {} CPUs, {}, metrics {}, median of {} x {} s{}",
+        "{}, {} CPUs, {}, metrics {}, {} x {} s each{}",
         system::cpu_name(),
         system::cpu_count(),
         if pinned { "pinned" } else { "unpinned" },

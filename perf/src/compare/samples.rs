@@ -77,7 +77,7 @@ pub struct Samples {
 
 impl Samples {
     /// The samples of `column` that were taken at `hop`, or all of them for `None`.
-    pub fn at(&self, column: Column, hop: Option<f64>) -> impl Iterator<Item = &Sample> {
+    fn at(&self, column: Column, hop: Option<f64>) -> impl Iterator<Item = &Sample> {
         self.taken.iter().filter(move |sample| {
             sample.column == column
                 && hop.is_none_or(|hop| sample.hop.is_some_and(|own| hop::alike(own, hop)))
@@ -85,7 +85,7 @@ impl Samples {
     }
 
     /// The hop at which the column with the fewest samples has the most, and how many that is.
-    pub fn commonest_hop(&self) -> Option<(f64, usize)> {
+    fn commonest_hop(&self) -> Option<(f64, usize)> {
         let counts = |hop: f64| {
             let columns = self.columns.iter();
             columns.map(move |&column| self.at(column, Some(hop)).count())

@@ -72,7 +72,11 @@ impl TokioPool {
         let mut unfinished = false;
         let task = poll_fn(move |cx| {
             signal.waker.get_or_init(|| cx.waker().clone());
-            let mut raised = signal.raised.swap(0, Ordering::AcqRel);
+            // A task that woke itself seldom has a wake-up to take, and one that it misses polls it again.
+            let mut raised = match unfinished && signal.raised.load(Ordering::Relaxed) == 0 {
+                true => 0,
+                false => signal.raised.swap(0, Ordering::AcqRel),
+            };
             if raised != 0 || unfinished {
                 unfinished = job.run(&mut raised) == After::RunAgain;
                 if unfinished {
