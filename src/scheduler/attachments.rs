@@ -27,7 +27,7 @@ pub(crate) struct Attachment {
 
 type Page = [Mutex<Attachment>; ATTACHMENTS_PER_PAGE];
 
-/// Locks nest in one order: an attachment, then anything else.
+/// Locks nest in one order: a worker's tap, an attachment, then anything else.
 pub(crate) struct Attachments(Column<OnceBox<Page>, { sized(128, 4) as usize }>);
 
 impl Attachments {

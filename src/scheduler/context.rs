@@ -97,7 +97,7 @@ impl<'a> Context<'a> {
     /// group it is also false as soon as other work waits for this worker.
     ///
     /// The time slice starts at the first call, so a run that asks after each piece of work ends
-    /// within two pieces of its slice. A call reads the CPU's counter, for some 10 ns. In step mode
+    /// within two pieces of its slice. A call reads a clock, for some 10 ns on x86-64. In step mode
     /// it counts as a microsecond.
     #[inline]
     pub fn has_budget(&mut self) -> bool {

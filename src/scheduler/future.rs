@@ -25,8 +25,8 @@ impl Handle {
     /// Runs a future as a processor, with the name, group and lane in `options`.
     ///
     /// Each poll is a run, so it must be short and must not block. The processor stops when the future
-    /// ends, and [`stop`](Self::stop) drops the future. [`join`](Self::join) waits for either. There is no reactor here: sockets and timers
-    /// need the runtime that they come from.
+    /// ends, and [`stop`](Self::stop) drops the future. [`join`](Self::join) waits for either. There
+    /// is no reactor here: sockets and timers need the runtime that they come from.
     ///
     /// ```
     /// use turnwheel::{ProcessorOptions, Scheduler};

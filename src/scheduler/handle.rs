@@ -125,9 +125,10 @@ impl Handle {
         self.0.ready.post_many(ids, Post::events(events))
     }
 
-    /// Schedules every processor registered so far. The workers do the work: the caller pays only
-    /// for the priority processors. One that is stopped but has yet to have its last run may get
-    /// the flags too. Once a shutdown has begun it does nothing.
+    /// Schedules every processor registered so far. The workers do the work: the caller takes turns
+    /// with other broadcasters and pays only for the priority processors, unless it sends
+    /// [`Events::STOPPED`]. One that is stopped but has yet to have its last run may get the flags
+    /// too. Once a shutdown has begun it does nothing.
     pub fn broadcast(&self, events: Events) {
         self.0.ready.broadcast(events);
     }
@@ -276,7 +277,7 @@ impl Handle {
         self.0.config.workers
     }
 
-    /// Counts and latencies since the scheduler was built. Reading them blocks no worker.
+    /// Counts and latencies since the scheduler was built. Reading them waits for no run.
     #[cfg(feature = "metrics")]
     pub fn metrics(&self) -> super::Metrics {
         super::Metrics::read(&self.0)

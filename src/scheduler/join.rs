@@ -18,7 +18,8 @@ impl Handle {
     /// A reply that comes once the processor has had its last run and been dropped, whether by a
     /// stop, a panic or a shutdown. It stops nothing, and is ready at once if the processor is gone.
     ///
-    /// The processor's blocking jobs may still be running then. For a
+    /// The processor's blocking jobs may still be running then, and it may count for a moment longer
+    /// against [`max_processors`](crate::Builder::max_processors). For a
     /// [`Reservation`](crate::Reservation) that never starts, it comes when that is dropped.
     ///
     /// ```

@@ -26,7 +26,7 @@ pub struct Metrics {
     pub queue_wait: Latencies,
     /// The length of those same runs.
     pub run_time: Latencies,
-    /// Processors now registered.
+    /// Processors now registered. A busy or stuck worker may still count up to 63 that it has dropped.
     pub processors: usize,
     /// Processors now waiting in the priority lane.
     pub priority_queue_depth: usize,

@@ -58,7 +58,7 @@ impl Builder {
         self
     }
 
-    /// Is called on each of the scheduler's threads before its first piece of work, and on a worker
+    /// Is called on each [kind of thread](ThreadKind) before its first piece of work, and on a worker
     /// after it is pinned. [`build`](Self::build) does not wait for it, and step mode never calls it.
     /// A panic is [reported](Report::Panic), and the thread goes on.
     pub fn on_thread_start(mut self, hook: impl Fn(ThreadKind) + Send + Sync + 'static) -> Self {
@@ -80,13 +80,15 @@ impl Builder {
         self
     }
 
-    /// The most [requests](Handle::request) waiting for one processor. Default: 4,096.
+    /// The most [requests](Handle::request) waiting for one processor, and likewise the most
+    /// [joins](Handle::join). Default: 4,096.
     pub fn max_requests(mut self, limit: usize) -> Self {
         self.config.max_requests = limit;
         self
     }
 
-    /// The most [timers](Handle::schedule_after) pending in all. Default: 2²² (4 million).
+    /// The most [timers](Handle::schedule_after) pending in all. Default: 2²² (4 million); more than
+    /// 2³¹ counts as 2³¹. It bounds memory, and is not shared out: one processor can use it up.
     pub fn max_timers(mut self, limit: usize) -> Self {
         self.config.max_timers = limit;
         self
@@ -101,8 +103,8 @@ impl Builder {
         self
     }
 
-    /// The most threads in the blocking lane. They start when needed. Of two or more, one owner's
-    /// jobs hold at most all but one. Default: 16.
+    /// The most threads in the blocking lane. They start when needed, and stay until the shutdown. Of
+    /// two or more, one owner's jobs hold at most all but one. Default: 16.
     pub fn blocking_threads(mut self, limit: usize) -> Self {
         self.config.blocking_threads = limit;
         self
@@ -141,8 +143,9 @@ impl Builder {
         self
     }
 
-    /// Receives the [`Report`]s. It is called on the scheduler's threads, workers among them, so it
-    /// should be quick. While it handles one stall, no other is reported.
+    /// Receives the [`Report`]s. It should be quick, as it is called on the thread that had the panic
+    /// or the refusal: often a worker, and for [`Report::PinningRefused`] the one that builds. Stalls
+    /// come from a thread of their own, which reports no other meanwhile.
     pub fn on_report(mut self, listener: impl Fn(Report) + Send + Sync + 'static) -> Self {
         self.listener = Some(Arc::new(listener));
         self
@@ -154,8 +157,8 @@ impl Builder {
         self
     }
 
-    /// Gives each worker a [`WorkerState`], made from the worker's number. Call it once for
-    /// each type of state.
+    /// Gives each worker a [`WorkerState`], made from the worker's number on the thread that builds.
+    /// Call it once for each type of state.
     pub fn worker_state<S: WorkerState>(
         mut self,
         make: impl Fn(usize) -> S + Send + Sync + 'static,
@@ -172,7 +175,9 @@ impl Builder {
         self
     }
 
-    /// Starts the workers, and one unpinned thread for timers.
+    /// Starts the workers, a thread for timers and, with a [`stall_threshold`](Self::stall_threshold),
+    /// one that looks for stalls. Those two and the blocking lane may use all of this thread's CPUs, so
+    /// inside a run call it through [`unpinned`](crate::unpinned).
     ///
     /// # Errors
     ///

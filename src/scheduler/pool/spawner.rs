@@ -21,7 +21,7 @@ const SMALLEST_STACK: usize = 64 << 10;
 pub enum ThreadKind {
     /// The worker with this number.
     Worker(usize),
-    /// The thread that fires timers.
+    /// The thread that fires timers and ticks, and starts those of the blocking lane.
     Timer,
     /// The thread of the blocking lane with this number. Numbers from
     /// [`blocking_threads`](crate::Builder::blocking_threads) up are those that a rangefeed adds.
