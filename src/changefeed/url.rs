@@ -49,7 +49,7 @@ impl<'a> Url<'a> {
     #[cfg(any(feature = "rolling-files", feature = "schema-registry"))]
     pub fn folder(&self) -> io::Result<std::path::PathBuf> {
         let is_local = self.userinfo.is_none() && matches!(self.host, "" | "localhost");
-        if !is_local || self.path.is_empty() {
+        if self.scheme != "file" || !is_local || self.path.is_empty() {
             return Err(invalid(
                 "a folder's URL is file:///FOLDER, with three slashes",
             ));

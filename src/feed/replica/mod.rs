@@ -3,12 +3,12 @@
 mod state;
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{self, Arc, MutexGuard, PoisonError, TryLockError, Weak};
 
 use super::{EventStream, StreamRequest};
 use crate::kv::{Bytes, IntentScan, NoTransactions, Op, Pusher, Snapshot, Span, Timestamp};
 use crate::rangefeed::{CatchUpPermit, Error, Filter, Hub, Rangefeed, Registration, Subscription};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::Mutex;
 use crate::{Group, is_worker_thread};
 use state::State;
 
@@ -55,7 +55,7 @@ pub struct Replica<S>(Arc<Shared<S>>);
 
 struct Shared<S> {
     hub: Hub,
-    state: Mutex<State<S>>,
+    state: sync::Mutex<State<S>>,
     /// Locked after `state`, if both are.
     outline: Mutex<Outline>,
 }
@@ -71,7 +71,7 @@ struct Outline {
 
 impl<S> Shared<S> {
     fn lock(&self) -> MutexGuard<'_, State<S>> {
-        self.up_to_date(self.state.lock())
+        self.up_to_date(self.state.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// A worker must not wait: the holder may itself wait for a worker, to get room in the feed.
@@ -79,8 +79,11 @@ impl<S> Shared<S> {
         if !is_worker_thread() {
             return Ok(self.lock());
         }
-        let state = self.state.try_lock().ok_or(Error::WouldDeadlock)?;
-        Ok(self.up_to_date(state))
+        match self.state.try_lock() {
+            Ok(state) => Ok(self.up_to_date(state)),
+            Err(TryLockError::Poisoned(state)) => Ok(self.up_to_date(state.into_inner())),
+            Err(TryLockError::WouldBlock) => Err(Error::WouldDeadlock),
+        }
     }
 
     fn up_to_date<'a>(&self, mut state: MutexGuard<'a, State<S>>) -> MutexGuard<'a, State<S>> {
@@ -100,7 +103,7 @@ impl<S: Storage> Replica<S> {
             group: None,
             closed: None,
         });
-        let state = Mutex::new(State {
+        let state = sync::Mutex::new(State {
             storage,
             span,
             closed,
