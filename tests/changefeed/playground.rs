@@ -89,6 +89,18 @@ fn a_bad_command_names_its_line_and_the_rest_still_run() {
             "type int, which 1.5 is not",
         ),
         (
+            r#"{"put": "foo", "row": {"a": 2.00000000000000001}}"#,
+            "type int, which 2.0",
+        ),
+        (
+            r#"{"put": "foo", "row": {"a": 2, "a": 3}}"#,
+            r#""a" is given twice"#,
+        ),
+        (
+            r#"{"put": "foo", "row": {"a": 2}, "row": {"a": 3}}"#,
+            r#""row" is given twice"#,
+        ),
+        (
             r#"{"put": "foo", "row": {"a": 2}, "at": 1}"#,
             r#""at" does not belong"#,
         ),

@@ -1,14 +1,15 @@
 //! Reads a command's fields as columns, values and options.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::changefeed::{
-    ColumnType, Datum, Envelope, InitialScan, Options, SchemaChangeEvents, SchemaChangePolicy,
+    ColumnType, Datum, Decimal, Envelope, InitialScan, Options, SchemaChangeEvents,
+    SchemaChangePolicy,
 };
 use crate::kv::Timestamp;
 
@@ -17,8 +18,33 @@ pub(super) type Result<T, E = String> = std::result::Result<T, E>;
 
 /// The fields of a JSON object that have not been used yet. They stay text until their type is
 /// known, so that no number is rounded.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Fields(pub BTreeMap<String, Box<RawValue>>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+/// A plain map would drop all but the last of a repeated field.
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<String, _>()? {
+            if self.0.contains_key(&name) {
+                return Err(de::Error::custom(format!("{name:?} is given twice")));
+            }
+            self.0.insert(name, value);
+        }
+        Ok(self)
+    }
+}
 
 impl Fields {
     pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
@@ -155,10 +181,9 @@ fn choose<T: Copy>(name: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     Ok(chosen.ok_or_else(refusal)?.1)
 }
 
-/// A number such as `1.0`, if it is small enough not to have been rounded.
+/// A number such as `1.0` or `1e3`, if it is exactly an integer.
 fn whole(text: &str) -> Option<i64> {
-    let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 1e15;
-    text.parse().ok().filter(exact).map(|number| number as i64)
+    text.parse::<Decimal>().ok()?.to_string().parse().ok()
 }
 
 pub(super) fn datum(column: &str, column_type: ColumnType, value: &RawValue) -> Result<Datum> {
