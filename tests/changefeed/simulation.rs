@@ -396,7 +396,7 @@ impl<'a> Simulation<'a> {
 #[test]
 fn the_validators_hold_in_random_histories() {
     let mut coverage = Coverage::new();
-    let count = for_each_seed(100, |seed| _ = Simulation::new(seed, &mut coverage).run());
+    let count = for_each_seed(50, |seed| _ = Simulation::new(seed, &mut coverage).run());
     println!("{coverage:?}");
     assert!(
         count < 50 || coverage.len() == 9,

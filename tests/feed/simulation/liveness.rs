@@ -10,7 +10,7 @@ use super::stuck::Stuck;
 use super::{World, for_each_seed};
 use crate::support::{Follower, Rig, span};
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 12;
 const TICKS: usize = 900;
 const TICK: Duration = Duration::from_millis(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);

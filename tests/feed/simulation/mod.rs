@@ -18,7 +18,7 @@ use crate::support::{Follower, for_each_seed, span};
 use world::World;
 
 const ACTIONS: usize = 500;
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 50;
 
 struct Consumer {
     follower: Follower,

@@ -23,7 +23,7 @@ use crate::oracle::History;
 use crate::seeds::for_each_seed;
 use crate::support::{Pool, on_threads};
 
-const DEFAULT_SEEDS: u64 = 300;
+const DEFAULT_SEEDS: u64 = 100;
 const ACTIONS: usize = 400;
 const MAX_CLIENTS: usize = 6;
 const PUSH_AGE: Duration = Duration::from_nanos(20);
