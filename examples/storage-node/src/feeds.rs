@@ -99,7 +99,9 @@ impl RangeFeed {
         splits.push((split.key.clone(), split.timestamp));
     }
 
-    pub fn forget_split(&self, split: &Split) {
+    /// Called once the new range can be found, and so this one's span has shrunk.
+    pub fn end_split(&self, split: &Split) {
+        self.progress().epoch += 1;
         self.applying.lock().splits.retain(|it| it.0 != split.key);
     }
 
@@ -113,7 +115,7 @@ impl RangeFeed {
         })?;
         right.close(applied.closed);
         let mut left = self.progress();
-        (left.bytes, left.epoch) = (left.bytes / 2, left.epoch + 1);
+        left.bytes /= 2;
         let progress = Progress {
             applied,
             awaited: None,
@@ -178,6 +180,7 @@ impl Feeds {
         };
         let (replica, applied) = (&feed.replica, state.applied);
         self.0.newest_wall.fetch_max(applied.closed.wall, Relaxed);
+        let mut bytes = 0;
         if write.ends_snapshot {
             replica.write_unlogged(Error::SnapshotApplied, |it| it.applied = applied);
         } else {
@@ -185,13 +188,14 @@ impl Feeds {
                 history.applied = applied;
                 // The streams of a new range find the writes from before its split in the store.
                 let kept = write.versions().filter(|it| it.key < range.span.end());
+                let kept = kept.inspect(|it| bytes += stored_bytes(it));
                 kept.map(|it| history.op(it, range.filter)).collect()
             })?;
         }
         replica.close(applied.closed);
         let mut progress = feed.progress();
         progress.applied = applied;
-        progress.bytes += write.versions().map(stored_bytes).sum::<u64>();
+        progress.bytes += bytes;
         progress.epoch += u32::from(write.ends_snapshot);
         Ok(())
     }

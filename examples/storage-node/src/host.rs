@@ -213,7 +213,7 @@ impl Host {
                 _ => Err(error),
             };
         }
-        parent.feed().forget_split(&split);
+        parent.feed().end_split(&split);
         if let Some(client) = new.client {
             let _ = client.send(Outcome::Written(split.timestamp));
         }

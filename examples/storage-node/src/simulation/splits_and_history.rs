@@ -1,15 +1,20 @@
 //! Scenarios with splits, scans, tenants and deleted history. All times are simulated.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 use turnwheel::kv::Timestamp;
 
-use super::clients::{Expect, Request};
+use super::clients::{Clients, Expect, Request};
+use super::faults::Faults;
+use super::linearizability;
 use super::scanners::scan;
 use super::scenarios::{KEYS, Scenario, scenario};
+use super::seeds::for_each_seed;
 use super::subscribers::Feed;
+use super::world::World;
 use crate::policy::{Policy, Tenant};
 use crate::ranges::all_keys;
 use crate::reading::Reading;
@@ -262,5 +267,52 @@ fn a_node_that_returns_after_history_was_deleted_revives_no_key() {
             .map(|it| it.key[0]);
         assert_eq!(Vec::from_iter(keys), KEYS[1..]);
         assert!(host.store.horizon().offered() > missed);
+    });
+}
+
+#[test]
+fn faults_and_splits_while_history_is_deleted_leave_the_nodes_alike_and_linearizable() {
+    for_each_seed(2, |seed| {
+        let (world, clients) = (World::new(seed, 3, 3), Clients::default());
+        let (mut it, mut faults) = (Scenario { world, clients }, Faults::default());
+        it.restart_with(Policy {
+            keep_history: Some(Duration::from_secs(1)),
+            split_bytes: Some(600),
+            ..Policy::default()
+        });
+        // The checker needs to know which writes without an answer took effect.
+        let mut ever_stored = BTreeMap::new();
+        let mut look = |world: &World| {
+            let versions = world.nodes().flat_map(|node| world.versions(node));
+            ever_stored.extend(versions.map(|it| ((it.key.clone(), it.timestamp), it)));
+        };
+        while it.world.now < 30_000 {
+            faults.step(&mut it.world);
+            it.clients.maybe_begin(&mut it.world);
+            it.wait(1);
+            if it.world.now.is_multiple_of(200) {
+                look(&it.world);
+            }
+        }
+        faults.end(&mut it.world);
+        it.run_until(|it| {
+            look(&it.world);
+            it.clients.are_done() && it.world.is_settled()
+        });
+        it.clients.read_everything(&it.world);
+        assert!(it.is_answered());
+        let ever_stored = Vec::from_iter(ever_stored.into_values());
+        assert_eq!(
+            linearizability::check(&it.clients.calls, &ever_stored),
+            Ok(())
+        );
+
+        let keys = BTreeMap::from_iter(ever_stored.iter().map(|it| (&it.key, it.clone())));
+        let newest = Vec::from_iter(keys.into_values());
+        it.run_until(|it| {
+            it.world
+                .nodes()
+                .all(|node| it.world.versions(node) == newest)
+        });
     });
 }

@@ -78,8 +78,14 @@ struct Chores {
     sweeps: VecDeque<Arc<LocalRange>>,
     current: Option<Sweep>,
     notes: HashMap<RangeId, Notes>,
-    /// By the range that was asked: the answer, and when to give up.
-    splits: HashMap<RangeId, (oneshot::Receiver<Outcome>, Duration)>,
+    splits: Vec<AskedSplit>,
+}
+
+struct AskedSplit {
+    range: RangeId,
+    key: Bytes,
+    answer: oneshot::Receiver<Outcome>,
+    deadline: Duration,
 }
 
 /// What the last sweep of a range found.
@@ -112,9 +118,8 @@ impl Chores {
     }
 
     fn begin_round(&mut self, host: &Host, now: Duration) {
-        self.splits.retain(|_, (answer, deadline)| {
-            answer.try_recv() == Err(TryRecvError::Empty) && now < *deadline
-        });
+        self.splits
+            .retain_mut(|it| it.answer.try_recv() == Err(TryRecvError::Empty) && now < it.deadline);
         for key in host.policy.tenant_bounds() {
             self.ask_for_split(host, key, now);
         }
@@ -133,17 +138,18 @@ impl Chores {
             self.next_deletion = now + keep.max(MIN_LAG) / 4;
             horizon = host.store.horizon().complete();
         }
+        let has_room = self.has_room_to_split(host);
         host.ranges.visit(&all_keys(), |range| {
             let progress = *range.feed().progress();
             let notes = self.notes.get(&range.id).copied().unwrap_or_default();
             let may_split = || {
                 progress.bytes > notes.indivisible_bytes.saturating_mul(5) / 4
                     && range.position.lock().leads_up_to.is_some()
-                    && !self.splits.contains_key(&range.id)
+                    && self.splits.iter().all(|it| it.range != range.id)
             };
             if notes.epoch != Some(progress.epoch)
                 || horizon.min(progress.applied.closed) > notes.deleted_up_to
-                || (is_too_large(host, progress.bytes) && may_split())
+                || (has_room && is_too_large(host, progress.bytes) && may_split())
             {
                 self.sweeps.push_back(Arc::clone(range));
             }
@@ -170,17 +176,26 @@ impl Chores {
         let range = host.ranges.containing(&key);
         if range.start != key
             && range.position.lock().leads_up_to.is_some()
-            && !self.splits.contains_key(&range.id)
-            && self.splits.len() < MAX_SPLITS_AT_ONCE
-            && host.ranges.count() < MAX_RANGES
-            && !host.is_overloaded()
+            && self.splits.iter().all(|it| it.key != key)
+            && self.has_room_to_split(host)
         {
             let (client, answer) = oneshot::channel();
             let _ = range
                 .mailbox
-                .try_send(Input::Write(host.split_at(key), client));
-            self.splits.insert(range.id, (answer, now + SPLIT_PATIENCE));
+                .try_send(Input::Write(host.split_at(key.clone()), client));
+            self.splits.push(AskedSplit {
+                range: range.id,
+                key,
+                answer,
+                deadline: now + SPLIT_PATIENCE,
+            });
         }
+    }
+
+    fn has_room_to_split(&self, host: &Host) -> bool {
+        self.splits.len() < MAX_SPLITS_AT_ONCE
+            && host.ranges.count() < MAX_RANGES
+            && !host.is_overloaded()
     }
 }
 
