@@ -105,7 +105,9 @@ fn start_log() -> anyhow::Result<WorkerGuard> {
     let filter: Targets = filter.parse().context("RUST_LOG is invalid")?;
     let queue = NonBlockingBuilder::default().buffered_lines_limit(16_384);
     let (writer, guard) = queue.finish(std::io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer);
+    // Colours would come on if another crate of the build asked for the feature.
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false);
+    let lines = lines.with_writer(writer);
     tracing_subscriber::registry()
         .with(lines)
         .with(filter)

@@ -1,18 +1,19 @@
 //! One `turnwheel-node serve` process, on a directory that the test chooses.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 
-use crate::support::PROGRAM;
+use crate::support::{PROGRAM, WATCHDOG};
 
 /// Dropping it kills the process.
 pub struct Process {
     pub child: Child,
-    log: Lines<BufReader<ChildStderr>>,
+    log: Receiver<String>,
 }
 
 impl Process {
@@ -24,13 +25,20 @@ impl Process {
         command.arg(directory).args(options).env_remove("RUST_LOG");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let log = BufReader::new(child.stderr.take().unwrap()).lines();
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let (sender, log) = channel();
+        std::thread::spawn(move || {
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|it| sender.send(it))
+        });
         Self { child, log }
     }
 
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) {
-        assert!(self.log.any(|line| line.unwrap().contains(text)), "{text}");
+        let mut lines = std::iter::from_fn(|| self.log.recv_timeout(WATCHDOG).ok());
+        assert!(lines.any(|line| line.contains(text)), "{text}");
     }
 }
 
@@ -53,7 +61,7 @@ pub fn serve(directory: &Path, options: &[&str]) -> Result<(Process, SocketAddr)
         return Ok((process, address.unwrap().parse().unwrap()));
     }
     assert!(matches!(process.child.wait().unwrap().code(), Some(1 | 2)));
-    Err(process.log.by_ref().map(Result::unwrap).collect())
+    Err(process.log.iter().collect())
 }
 
 #[track_caller]

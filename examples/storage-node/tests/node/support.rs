@@ -14,11 +14,12 @@ use turnwheel_node::load::client::{Connection, key_path, metric};
 use turnwheel_node::load::cluster::{Cluster, settle};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_turnwheel-node");
+pub const WATCHDOG: Duration = Duration::from_secs(240);
 
 /// Runs a test under a watchdog.
 pub fn run(test: impl Future<Output = ()>) {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let watched = async { tokio::time::timeout(Duration::from_secs(240), test).await };
+    let watched = async { tokio::time::timeout(WATCHDOG, test).await };
     let runtime = runtime.enable_all().build().unwrap();
     runtime.block_on(watched).expect("the test hangs");
 }
