@@ -142,7 +142,7 @@ impl Host {
             scheduler.create_group(options.shares(tenant.shares))
         });
         let host = Arc::new(Self {
-            system: System::new(&scheduler, store.system(), &clock)?,
+            system: System::new(&scheduler, store.system.clone(), &clock)?,
             feeds: Feeds::new(&scheduler, &store, &clock, &ranges)?,
             tenant_groups: tenant_groups.collect::<Result<_, _>>()?,
             identity,
@@ -235,10 +235,13 @@ impl Host {
         if let Some((span, feed)) = &keys {
             (start, end) = (span.start().clone(), span.end().clone());
             mailbox = mailbox.budget(&self.mailbox_budget);
-            if let Some(tenant) = self.policy.tenant_of(span.start()) {
-                options = options.group(&self.tenant_groups[tenant]);
-                feed.set_group(&self.tenant_groups[tenant]);
-            }
+            let group = match self.policy.tenant_of(span.start()) {
+                Some(tenant) => self.tenant_groups[tenant].clone(),
+                None => self.scheduler.default_group(),
+            };
+            options = options.group(&group);
+            // Also the default one: a range that is split off a tenant's would inherit its group.
+            feed.set_group(&group);
         }
         let options = options.ticks(true).priority(keys.is_none());
         let reservation = self.scheduler.reserve(options)?;

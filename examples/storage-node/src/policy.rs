@@ -64,6 +64,11 @@ impl Policy {
     }
 }
 
+/// Between two passes that delete history. It may lag by `keep` or by 10 s, whichever is longer.
+pub(crate) fn deletion_period(keep: Duration) -> Duration {
+    keep.max(Duration::from_secs(10)) / 4
+}
+
 fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let in_unit = |(unit, seconds): (char, u64)| {
         let number: u32 = text.strip_suffix(unit)?.parse().ok()?;

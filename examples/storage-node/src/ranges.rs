@@ -42,6 +42,10 @@ pub(crate) struct LocalRange {
 }
 
 impl LocalRange {
+    pub fn is_led_here(&self) -> bool {
+        self.position.lock().leads_up_to.is_some()
+    }
+
     pub fn feed(&self) -> &RangeFeed {
         self.feed.as_ref().expect("the range holds keys")
     }

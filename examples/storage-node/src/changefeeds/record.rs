@@ -7,7 +7,7 @@ use turnwheel::changefeed::saved_position;
 use turnwheel::kv::Timestamp;
 use turnwheel::memstore::{Command, WatchCommand};
 
-use crate::storage::{Stamped, StoredTimestamp, SystemStore, encode};
+use crate::storage::{Stamped, StoredTimestamp, Versions, encode};
 use crate::system::{Batch, Catalog, prefix};
 
 const RECORDS: &str = "guard/feed/";
@@ -55,12 +55,12 @@ pub(super) fn record_key(name: &str) -> Bytes {
 }
 
 impl Feed {
-    pub fn read(store: &SystemStore, name: &str, at: Timestamp) -> anyhow::Result<Option<Self>> {
+    pub fn read(store: &Versions, name: &str, at: Timestamp) -> anyhow::Result<Option<Self>> {
         let stored = store.get(&record_key(name), at)?;
         stored.map(|it| Self::decode(name, it)).transpose()
     }
 
-    pub fn all(store: &SystemStore, at: Timestamp) -> anyhow::Result<Vec<Self>> {
+    pub fn all(store: &Versions, at: Timestamp) -> anyhow::Result<Vec<Self>> {
         let feeds = store.live(&prefix(RECORDS), at).map(|row| {
             let (key, stored) = row?;
             Self::decode(str::from_utf8(&key[RECORDS.len()..])?, stored)
@@ -98,20 +98,20 @@ impl Feed {
         batch.put(record_key(&self.name), encode(&record))
     }
 
-    pub fn is_current(&self, store: &SystemStore, at: Timestamp) -> anyhow::Result<bool> {
+    pub fn is_current(&self, store: &Versions, at: Timestamp) -> anyhow::Result<bool> {
         let stored = store.get(&record_key(&self.name), at)?;
         Ok(stored.is_some_and(|it| it.1 == self.version))
     }
 
     /// Where it would resume.
-    pub fn position(&self, store: &SystemStore, at: Timestamp) -> anyhow::Result<Timestamp> {
+    pub fn position(&self, store: &Versions, at: Timestamp) -> anyhow::Result<Timestamp> {
         match store.get(&self.progress_key(), at)? {
             Some((progress, _)) => Ok(saved_position(&progress)?),
             None => Ok(self.record.start),
         }
     }
 
-    pub fn last_error(&self, store: &SystemStore, at: Timestamp) -> anyhow::Result<Option<String>> {
+    pub fn last_error(&self, store: &Versions, at: Timestamp) -> anyhow::Result<Option<String>> {
         let stored = store.get(&self.error_key(), at)?;
         Ok(stored.map(|it| String::from_utf8_lossy(&it.0).into()))
     }
@@ -127,10 +127,7 @@ impl Feed {
 }
 
 /// The lowest timestamp from which some feed would resume.
-pub(super) fn oldest_needed(
-    store: &SystemStore,
-    at: Timestamp,
-) -> anyhow::Result<Option<Timestamp>> {
+pub(super) fn oldest_needed(store: &Versions, at: Timestamp) -> anyhow::Result<Option<Timestamp>> {
     let feeds = Feed::all(store, at)?.into_iter();
     let unfinished = feeds.filter(|it| it.record.state != State::Finished);
     let positions = unfinished.map(|it| it.position(store, at));

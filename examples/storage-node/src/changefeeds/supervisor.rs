@@ -7,15 +7,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
+use turnwheel::kv::Timestamp;
 
 use super::record::{Feed, State, oldest_needed};
 use super::runner::{Controls, Runner, note_error};
 use super::{Destinations, MAX_CHANGEFEEDS};
-use crate::system::{Failure, Session, delete_history};
+use crate::policy::deletion_period;
+use crate::system::{Failure, Session, advance_horizon, delete_history};
 
 const INTERVAL: Duration = Duration::from_millis(200);
-/// History may stay this much too long, or as long as it is kept.
-const HISTORY_LAG: Duration = Duration::from_secs(10);
+const HISTORY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Dropping it stops the node's changefeeds, and its deletion of the tables' history.
 pub(crate) struct Supervisor {
@@ -96,10 +97,12 @@ impl Shared {
     }
 
     fn delete_history(mut self, keep: Duration) {
-        // A follower may need two rounds: the leader's, and then its own.
-        while self.pause(keep.max(HISTORY_LAG) / 4) {
+        let mut done = Timestamp::ZERO;
+        // It goes by the stored horizon. A timer of hours would begin anew with each restart.
+        while self.pause(HISTORY_INTERVAL) {
             let needed = |at| oldest_needed(&self.session.host.system.store, at);
-            let deleted = delete_history(&self.session, keep, needed);
+            let moved = advance_horizon(&self.session, keep, deletion_period(keep), needed);
+            let deleted = moved.and(delete_history(&self.session, &mut done));
             report("could not delete the tables' history", deleted);
         }
     }

@@ -80,7 +80,7 @@ impl Monitor {
             }
         });
         for range in chosen {
-            if range.position.lock().leads_up_to.is_none() {
+            if !range.is_led_here() {
                 let _ = cx.schedule(range.processor, MOVE_LEADER);
             }
         }

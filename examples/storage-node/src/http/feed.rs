@@ -34,7 +34,7 @@ pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Respons
     let (span, since) = (query.span()?, query.timestamp("since")?);
     let diff = query.value("diff", "use true or false")?.unwrap_or(false);
     if let Some(since) = since {
-        check_horizon(since, app.host.store.horizon().offered())?;
+        check_horizon(since, app.host.store.horizon.offered())?;
     }
     let slot = Arc::clone(&app.feed_slots).try_acquire_owned();
     let slot = slot.map_err(|_| app.unavailable("overloaded: too many feeds"))?;

@@ -2,17 +2,15 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::ETAG;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use turnwheel::kv::{Span, Timestamp};
 
@@ -21,12 +19,7 @@ use super::query::Query;
 use super::scan::{check_horizon, settle};
 use super::{App, Refusal, json_response, percent_decode};
 use crate::ranges::MAX_VALUE_BYTES;
-use crate::replica::{Input, Outcome, Write};
-
-/// For the range's answer. It outlasts a change of leader.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-/// What a request costs besides its value: the key, the head and the connection's buffers.
-pub(super) const OVERHEAD_BYTES: usize = 32 << 10;
+use crate::replica::{Input, Outcome, REQUEST_TIMEOUT, Write};
 
 pub(super) async fn get(
     State(app): State<Arc<App>>,
@@ -38,7 +31,7 @@ pub(super) async fn get(
     })?;
     let at = at.timestamp("at")?;
     let (key, condition) = (key_in_path(&uri)?, parse_condition(&headers)?);
-    let mut permit = admit(&app, OVERHEAD_BYTES)?;
+    let permit = app.budget.admit(&app, 0)?;
     let reading = if at.is_some() {
         Some(settle(&app, Span::point(key.clone()), at).await?)
     } else {
@@ -48,17 +41,17 @@ pub(super) async fn get(
     };
     let read = tokio::task::spawn_blocking(move || {
         let store = &app.host.store;
-        let found = store.value_before(&key, at.map_or(Timestamp::MAX, Timestamp::next));
+        let found = store.users.get(&key, at.unwrap_or(Timestamp::MAX));
         if let Some((at, _reading)) = reading {
-            check_horizon(at, store.horizon().complete())?;
+            check_horizon(at, store.horizon.complete())?;
         }
         let missing = || Refusal(StatusCode::NOT_FOUND, "no such key".into());
         let (value, written) = found.map_err(internal_error)?.ok_or_else(missing)?;
         let tag = [(ETAG, entity_tag(written))];
         match condition.filter(|it| !it.holds(Some(written))) {
             None => {
-                permit.merge(admit(&app, value.len())?);
-                Ok((tag, Bytes::from_owner(Admitted(value, permit))).into_response())
+                drop(permit);
+                Ok((tag, app.budget.hold(&app, value)?).into_response())
             }
             Some(failed)
                 if failed
@@ -78,27 +71,12 @@ pub(super) async fn put(
     State(app): State<Arc<App>>,
     uri: Uri,
     headers: HeaderMap,
-    mut body: Body,
+    body: Body,
 ) -> Result<Response, Refusal> {
-    let received = async {
-        let (key, condition) = (parse_key(&uri)?, parse_condition(&headers)?);
-        let Admitted(value, permit) = receive_value(&app, &mut body).await?;
-        Ok((Write::new(key, Some(value), condition), permit))
-    };
-    let too_slow = |_| {
-        let cause = "the body came too slowly";
-        Refusal(StatusCode::REQUEST_TIMEOUT, cause.into())
-    };
-    let body_time = app.limits.body_time;
-    match timeout(body_time, received).await.map_err(too_slow)? {
-        Ok((request, _permit)) => write(&app, request).await,
-        Err(refusal) => {
-            // Closing on a client that is still sending would reset the answer away.
-            let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-            let _ = timeout(body_time, discard).await;
-            Err(refusal)
-        }
-    }
+    let head = parse_key(&uri).and_then(|key| Ok((key, parse_condition(&headers)?)));
+    let received = (app.budget).receive(&app, head, body, "value", MAX_VALUE_BYTES);
+    let ((key, condition), value, _permit) = received.await?;
+    write(&app, Write::new(key, Some(value), condition)).await
 }
 
 pub(super) async fn delete(
@@ -107,7 +85,7 @@ pub(super) async fn delete(
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
     let request = Write::new(parse_key(&uri)?, None, parse_condition(&headers)?);
-    let _permit = admit(&app, OVERHEAD_BYTES)?;
+    let _permit = app.budget.admit(&app, 0)?;
     write(&app, request).await
 }
 
@@ -144,7 +122,7 @@ pub(super) async fn ask_range<T>(
     if let Err(error) = range.mailbox.try_send(input(sender)) {
         return Err(app.unavailable(&format!("overloaded: {error}")));
     }
-    match timeout(TIMEOUT, answer).await {
+    match timeout(REQUEST_TIMEOUT, answer).await {
         Ok(Ok(answer)) => Ok(answer),
         _ => Err(app.unavailable(timed_out)),
     }
@@ -163,49 +141,6 @@ fn key_in_path(uri: &Uri) -> Result<Bytes, Refusal> {
         None | Some("") => Err(Refusal::bad_request("the key is empty")),
         Some(key) => percent_decode("the key", key),
     }
-}
-
-/// Reserves memory for a request, or refuses it.
-pub(super) fn admit(app: &App, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
-    let permit = Arc::clone(&app.request_bytes).try_acquire_many_owned(bytes as u32);
-    permit.map_err(|_| app.unavailable("overloaded: too many requests in progress"))
-}
-
-/// Counts an answer against the requests' memory until it has been sent, but for no more than half.
-pub(super) fn hold(app: &App, body: Bytes) -> Result<Bytes, Refusal> {
-    let permit = admit(app, body.len().min(super::MAX_REQUEST_BYTES / 2))?;
-    Ok(Bytes::from_owner(Admitted(body, permit)))
-}
-
-/// A value that counts against the requests' memory for as long as it is held.
-struct Admitted(Bytes, OwnedSemaphorePermit);
-
-impl AsRef<[u8]> for Admitted {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-async fn receive_value(app: &App, body: &mut Body) -> Result<Admitted, Refusal> {
-    let check = |length: u64| match usize::try_from(length) {
-        Ok(length @ ..=MAX_VALUE_BYTES) => Ok(length),
-        _ => Err(Refusal(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the value is too large: the limit is {MAX_VALUE_BYTES} bytes"),
-        )),
-    };
-    let length = body.size_hint().exact().map(check).transpose()?;
-    let permit = admit(app, OVERHEAD_BYTES + length.unwrap_or(MAX_VALUE_BYTES))?;
-    let mut value = Vec::with_capacity(length.unwrap_or(0));
-    while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|e| Refusal::bad_request(format!("the body is malformed: {e}")))?;
-        if let Some(data) = frame.data_ref() {
-            check((value.len() + data.len()) as u64)?;
-            value.extend_from_slice(data);
-        }
-    }
-    Ok(Admitted(value.into(), permit))
 }
 
 pub(super) fn internal_error(error: impl Display) -> Refusal {

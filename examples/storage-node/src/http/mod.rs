@@ -1,5 +1,6 @@
 //! The HTTP server: connections, routes and errors.
 
+mod body;
 mod conditions;
 mod feed;
 mod kv;
@@ -34,6 +35,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tracing::warn;
 
+use self::body::Budget;
 pub(crate) use self::tables::Tables;
 use crate::config::Limits;
 use crate::feeds::MAX_FEEDS;
@@ -43,8 +45,10 @@ use crate::ranges::MAX_KEY_BYTES;
 
 /// A connection's read buffer, which also limits a request's head.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// For all requests in progress. See `kv::admit`.
-const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// For the requests about keys and ranges that are in progress.
+const BUDGET_BYTES: usize = 64 << 20;
+/// What a request costs besides its value: the key, the head and the connection's buffers.
+const OVERHEAD_BYTES: usize = 32 << 10;
 /// A socket turns writable again only when much of its buffer has drained. With the system's
 /// megabytes, a slow reader would look like one that takes nothing.
 const SEND_BUFFER_BYTES: usize = 128 << 10;
@@ -62,10 +66,12 @@ struct App {
     tables: Tables,
     limits: Limits,
     refusal_logged: Mutex<Option<Instant>>,
-    request_bytes: Arc<Semaphore>,
+    budget: Budget,
     feed_slots: Arc<Semaphore>,
     scan_slots: Arc<Semaphore>,
-    report_slots: Arc<Semaphore>,
+    /// `GET /ranges` and `GET /hot` each get one of the threads that read the store.
+    list_turn: Arc<Semaphore>,
+    hot_turn: Arc<Semaphore>,
     stopping: watch::Receiver<bool>,
 }
 
@@ -172,15 +178,17 @@ impl Server {
         limits: Limits,
     ) -> std::io::Result<Self> {
         let (stop, stopping) = watch::channel(false);
+        let refusal = "overloaded: too many requests in progress";
         let app = Arc::new(App {
             host,
             tables,
             limits,
             refusal_logged: Mutex::default(),
-            request_bytes: Arc::new(Semaphore::new(MAX_REQUEST_BYTES)),
+            budget: Budget::new(BUDGET_BYTES, OVERHEAD_BYTES, refusal),
             feed_slots: Arc::new(Semaphore::new(MAX_FEEDS)),
             scan_slots: Arc::new(Semaphore::new(scan::MAX_SCANS)),
-            report_slots: Arc::new(Semaphore::new(ranges::MAX_REPORTS)),
+            list_turn: Arc::new(Semaphore::new(1)),
+            hot_turn: Arc::new(Semaphore::new(1)),
             stopping,
         });
         Ok(Self {

@@ -10,17 +10,17 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::feed::field;
-use super::kv::{OVERHEAD_BYTES, admit, ask_range, hold, internal_error};
+use super::kv::{ask_range, internal_error};
 use super::query::Query;
 use super::{App, Refusal, json_response};
 use crate::host::Host;
 use crate::ranges::{END_OF_KEYS, LocalRange, MAX_RANGES, all_keys};
-use crate::replica::Input;
+use crate::replica::{Input, REQUEST_TIMEOUT};
 
-/// Each of these takes one of the threads that read the store.
-pub(super) const MAX_REPORTS: usize = 2;
 const HOT_WINDOW: Duration = Duration::from_millis(500);
 const HOT_RANGES: usize = 10;
 
@@ -35,7 +35,7 @@ pub(super) async fn split(State(app): State<Arc<App>>, uri: Uri) -> Result<Respo
         } else if host.is_overloaded() {
             return Err(app.unavailable("overloaded: the disks are behind"));
         }
-        let _permit = admit(&app, OVERHEAD_BYTES)?;
+        let _permit = app.budget.admit(&app, 0)?;
         let split = |client| Input::Write(host.split_at(key.clone()), client);
         let timed_out = "timed out waiting for a quorum; the split may still take effect";
         ask_range(&app, &key, split, timed_out).await?;
@@ -47,7 +47,7 @@ pub(super) async fn split(State(app): State<Arc<App>>, uri: Uri) -> Result<Respo
 
 pub(super) async fn list(State(app): State<Arc<App>>, uri: Uri) -> Result<Response, Refusal> {
     Query::parse(&uri, &[])?;
-    report(app, |host| {
+    report(Arc::clone(&app.list_turn), app, |host| {
         let ranges = host.ranges.overlapping(&all_keys());
         Ok(ranges.iter().map(|range| describe(host, range)).collect())
     })
@@ -56,7 +56,7 @@ pub(super) async fn list(State(app): State<Arc<App>>, uri: Uri) -> Result<Respon
 
 pub(super) async fn hot(State(app): State<Arc<App>>, uri: Uri) -> Result<Response, Refusal> {
     Query::parse(&uri, &[])?;
-    report(app, |host| {
+    report(Arc::clone(&app.hot_turn), app, |host| {
         let profile = host.scheduler.profile(HOT_WINDOW)?;
         let ranges = host.ranges.overlapping(&all_keys());
         let by_processor: HashMap<_, _> = ranges.iter().map(|it| (it.processor, it)).collect();
@@ -72,16 +72,19 @@ pub(super) async fn hot(State(app): State<Arc<App>>, uri: Uri) -> Result<Respons
 
 /// Answers with an array of objects, whose fields `make` gives off the sockets' thread.
 async fn report(
+    turn: Arc<Semaphore>,
     app: Arc<App>,
     make: fn(&Host) -> Result<Vec<String>, turnwheel::Error>,
 ) -> Result<Response, Refusal> {
-    let _permit = admit(&app, OVERHEAD_BYTES)?;
-    let turn = Arc::clone(&app.report_slots).acquire_owned().await;
+    let _permit = app.budget.admit(&app, 0)?;
+    let turn = timeout(REQUEST_TIMEOUT, turn.acquire_owned()).await;
+    let turn = turn.map_err(|_| app.unavailable("overloaded: too many requests for this path"))?;
     let made = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         let objects = make(&app.host).map_err(|error| app.unavailable(&error.to_string()))?;
         let objects = Vec::from_iter(objects.into_iter().map(|fields| format!("{{{fields}}}")));
-        hold(&app, format!("[{}]\n", objects.join(",\n ")).into())
+        app.budget
+            .hold(&app, format!("[{}]\n", objects.join(",\n ")).into())
     });
     let body = made.await.map_err(internal_error)??;
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())

@@ -15,10 +15,11 @@ use tokio::time::{Instant, sleep};
 use turnwheel::kv::{Span, Timestamp};
 
 use super::feed::field;
-use super::kv::{TIMEOUT, internal_error};
+use super::kv::internal_error;
 use super::query::Query;
 use super::{App, Refusal};
 use crate::reading::Reading;
+use crate::replica::REQUEST_TIMEOUT;
 
 pub(super) const MAX_SCANS: usize = 64;
 /// A read waits for a timestamp this far ahead, which a node with a faster clock may have given out.
@@ -42,7 +43,7 @@ pub(super) async fn settle(
 ) -> Result<(Timestamp, Reading), Refusal> {
     let host = &app.host;
     if let Some(at) = at {
-        check_horizon(at, host.store.horizon().offered())?;
+        check_horizon(at, host.store.horizon.offered())?;
         if at > Timestamp::from_wall(host.present()).saturating_add(MAX_AHEAD) {
             return Err(Refusal::bad_request("`at` is in the future"));
         }
@@ -51,7 +52,7 @@ pub(super) async fn settle(
     loop {
         if let Some(at) = reading.poll(host) {
             return Ok((at, reading));
-        } else if began.elapsed() > TIMEOUT {
+        } else if began.elapsed() > REQUEST_TIMEOUT {
             return Err(app.unavailable("timed out waiting for a quorum"));
         }
         sleep(Duration::from_millis(1) + began.elapsed().min(Duration::from_millis(400)) / 4).await;
@@ -106,15 +107,17 @@ impl Scan {
         let Some(span) = self.unread.take() else {
             return Ok(lines);
         };
-        let (rows, resume) = store.scan_page(&span, self.at).map_err(internal_error)?;
-        check_horizon(self.at, store.horizon().complete())?;
-        for row in rows.into_iter().take(self.rows_left) {
-            let (key, value) = (field("key", Some(row.key)), field("value", row.value));
-            lines += &format!("{{{key},{value},\"ts\":\"{}\"}}\n", row.timestamp);
+        let (rows, rest) = store
+            .users
+            .scan_page(&span, self.at)
+            .map_err(internal_error)?;
+        check_horizon(self.at, store.horizon.complete())?;
+        for (key, (value, written)) in rows.into_iter().take(self.rows_left) {
+            let (key, value) = (field("key", Some(key)), field("value", Some(value)));
+            lines += &format!("{{{key},{value},\"ts\":\"{written}\"}}\n");
             self.rows_left -= 1;
         }
-        let resume = resume.filter(|_| self.rows_left > 0);
-        self.unread = resume.and_then(|key| Span::new(key, span.end().clone()).ok());
+        self.unread = rest.filter(|_| self.rows_left > 0);
         Ok(lines)
     }
 }

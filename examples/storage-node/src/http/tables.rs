@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::{get, post};
-use bytes::Bytes;
-use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::body::Budget;
 use super::{App, Refusal, json_response, percent_decode};
 use crate::changefeeds::{self, Destinations};
 use crate::system::{Failure, Session, write_lines};
@@ -30,15 +28,16 @@ const OVERHEAD_BYTES: usize = 64 << 10;
 pub(crate) struct Tables {
     session: Session,
     destinations: Arc<dyn Destinations>,
-    budget: Arc<Semaphore>,
+    budget: Budget,
 }
 
 impl Tables {
     pub fn new(session: Session, destinations: Arc<dyn Destinations>) -> Self {
+        let refusal = "overloaded: too many requests about tables in progress";
         Self {
             session,
             destinations,
-            budget: Arc::new(Semaphore::new(BUDGET_BYTES)),
+            budget: Budget::new(BUDGET_BYTES, OVERHEAD_BYTES, refusal),
         }
     }
 }
@@ -55,23 +54,26 @@ pub(super) fn routes() -> Router<Arc<App>> {
 }
 
 async fn write(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Answer {
-    let (lines, permit) = receive(&app, body, MAX_LINES_BYTES).await?;
-    refuse_query(&uri)?;
+    let (budget, head) = (&app.tables.budget, refuse_query(&uri));
+    let received = budget.receive(&app, head, body, "body", MAX_LINES_BYTES);
+    let ((), lines, permit) = received.await?;
     let work =
         move |session: &Session| Ok(json!({ "ts": write_lines(session, &lines)?.to_string() }));
     on_thread(&app, permit, work).await
 }
 
 async fn create(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Answer {
-    let (line, permit) = receive(&app, body, MAX_WATCH_BYTES).await?;
-    let (name, destinations) = (parse_name(&uri)?, Arc::clone(&app.tables.destinations));
+    let (budget, head) = (&app.tables.budget, parse_name(&uri));
+    let received = budget.receive(&app, head, body, "body", MAX_WATCH_BYTES);
+    let (name, line, permit) = received.await?;
+    let destinations = Arc::clone(&app.tables.destinations);
     let work = move |it: &Session| changefeeds::create(it, &*destinations, &name, &line);
     on_thread(&app, permit, work).await
 }
 
 async fn describe(State(app): State<Arc<App>>, uri: Uri) -> Answer {
     let name = parse_name(&uri)?;
-    on_thread(&app, admit(&app, 0)?, move |it| {
+    on_thread(&app, admit(&app)?, move |it| {
         changefeeds::describe(it, &name)
     })
     .await
@@ -79,12 +81,12 @@ async fn describe(State(app): State<Arc<App>>, uri: Uri) -> Answer {
 
 async fn end(State(app): State<Arc<App>>, uri: Uri) -> Answer {
     let name = parse_name(&uri)?;
-    on_thread(&app, admit(&app, 0)?, move |it| changefeeds::end(it, &name)).await
+    on_thread(&app, admit(&app)?, move |it| changefeeds::end(it, &name)).await
 }
 
 async fn list(State(app): State<Arc<App>>, uri: Uri) -> Answer {
     refuse_query(&uri)?;
-    on_thread(&app, admit(&app, 0)?, changefeeds::list).await
+    on_thread(&app, admit(&app)?, changefeeds::list).await
 }
 
 fn refuse_query(uri: &Uri) -> Result<(), Refusal> {
@@ -103,53 +105,8 @@ fn parse_name(uri: &Uri) -> Result<String, Refusal> {
         .ok_or_else(|| Refusal::bad_request(cause()))
 }
 
-fn admit(app: &App, body_bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
-    let budget = Arc::clone(&app.tables.budget);
-    let permit = budget.try_acquire_many_owned((OVERHEAD_BYTES + body_bytes) as u32);
-    permit.map_err(|_| app.unavailable("overloaded: too many requests about tables in progress"))
-}
-
-async fn receive(
-    app: &App,
-    mut body: Body,
-    limit: usize,
-) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
-    let received = async {
-        let too_large = || {
-            let cause = format!("the body is too large: the limit is {limit} bytes");
-            Refusal(StatusCode::PAYLOAD_TOO_LARGE, cause)
-        };
-        let length = body.size_hint().exact().unwrap_or(limit as u64);
-        if length > limit as u64 {
-            return Err(too_large());
-        }
-        let permit = admit(app, length as usize)?;
-        match http_body_util::Limited::new(&mut body, limit)
-            .collect()
-            .await
-        {
-            Ok(whole) => Ok((whole.to_bytes(), permit)),
-            Err(error) if error.is::<http_body_util::LengthLimitError>() => Err(too_large()),
-            Err(error) => Err(Refusal::bad_request(format!(
-                "the body is malformed: {error}"
-            ))),
-        }
-    };
-    let too_slow = |_| {
-        Refusal(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body came too slowly".into(),
-        )
-    };
-    let received = timeout(app.limits.body_time, received)
-        .await
-        .map_err(too_slow)?;
-    if received.is_err() {
-        // Closing on a client that is still sending would reset the answer away.
-        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(app.limits.body_time, discard).await;
-    }
-    received
+fn admit(app: &App) -> Result<OwnedSemaphorePermit, Refusal> {
+    app.tables.budget.admit(app, 0)
 }
 
 async fn on_thread(

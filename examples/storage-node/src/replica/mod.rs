@@ -27,7 +27,7 @@ pub(crate) use self::log::Log;
 pub(crate) use self::proposals::Proposal;
 use self::proposals::Taken;
 use self::requests::Requests;
-pub(crate) use self::requests::{Outcome, ReadRequest, WriteReply};
+pub(crate) use self::requests::{Outcome, REQUEST_TIMEOUT, ReadRequest, WriteReply};
 use self::snapshot::Download;
 pub(crate) use self::snapshot::{Piece, Pull};
 pub(crate) use self::split::{NewRange, Origin};

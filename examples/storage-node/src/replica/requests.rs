@@ -1,6 +1,7 @@
 //! The clients that wait on one replica.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use raft::ReadState;
@@ -10,6 +11,8 @@ use turnwheel::kv::Timestamp;
 use super::Input;
 use super::command::{RequestId, Write};
 
+/// How long a client waits for its answer. It outlasts a change of leader.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request that went to another node is sent again after this long, and then twice as long.
 const RESEND_WRITE_TICKS: u32 = 10;
 const RESEND_READ_TICKS: u32 = 2;

@@ -31,7 +31,7 @@ use crate::host::{Host, fatal};
 use crate::net::{Body, RangeMessage};
 use crate::ranges::RangeId;
 use crate::storage::{
-    Applied, DiskWrite, Row, Split, StoredTimestamp, SystemStore, split_keys, stored_span,
+    Applied, DiskWrite, Row, Split, StoredTimestamp, split_keys, stored_span, stored_system_span,
 };
 
 const REPEAT_PULL_TICKS: u32 = 5;
@@ -114,7 +114,7 @@ impl Group {
 
     fn first_pull(&self, above: Timestamp, up_to: Timestamp) -> Pull {
         let keys = match self.is_liveness_range() {
-            true => SystemStore::stored_span(),
+            true => stored_system_span(),
             false => split_keys(self.range, above),
         };
         Pull { keys, above, up_to }
@@ -151,7 +151,7 @@ impl Group {
             download.splits.extend(splits.filter(is_offered));
         } else {
             if !self.is_liveness_range() {
-                self.host.store.horizon().give_up_below(piece.horizon);
+                self.host.store.horizon.give_up_below(piece.horizon);
             }
             self.host.disk.push(DiskWrite {
                 snapshot_rows: piece.rows,
@@ -232,7 +232,7 @@ fn send_piece(host: &Host, range: RangeId, to: u64, pull: Pull) {
         answers: pull,
         rows,
         resume,
-        horizon: host.store.horizon().complete(),
+        horizon: host.store.horizon.complete(),
     });
     host.send(to, Body::Range(range, piece));
     host.peers.flush();

@@ -134,10 +134,7 @@ impl Clients {
             let answer = match waiting {
                 Waiting::Write(answer) => answer.try_recv().map(Answer::Write),
                 Waiting::Read(answer, host) => answer.try_recv().map(|()| {
-                    let found = host
-                        .store
-                        .value_before(&[call.key], Timestamp::MAX)
-                        .unwrap();
+                    let found = host.store.users.get(&[call.key], Timestamp::MAX).unwrap();
                     let expect = found.clone().map(|(value, at)| Expect::Value(value, at));
                     self.last_read
                         .insert(call.key, expect.unwrap_or(Expect::Absent));

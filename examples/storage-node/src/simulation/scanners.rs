@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use turnwheel::kv::{Span, Timestamp, Version};
+use turnwheel::kv::{Timestamp, Version};
 
 use super::clients::Clients;
 use super::world::World;
@@ -16,13 +16,13 @@ const INTERVAL_MS: u64 = 700;
 
 /// What `GET /scan` does once it has its timestamp.
 pub(super) fn scan(host: &Host, at: Timestamp) -> Vec<Version> {
-    let (mut rows, mut unread) = (Vec::new(), Some(all_keys()));
-    while let Some(span) = unread {
-        let (page, resume) = host.store.scan_page(&span, at).unwrap();
-        rows.extend(page);
-        unread = resume.map(|key| Span::new(key, span.end().clone()).unwrap());
-    }
-    rows
+    let rows = host.store.users.live(&all_keys(), at).map(Result::unwrap);
+    Vec::from_iter(rows.map(|(key, (value, timestamp))| Version {
+        key,
+        timestamp,
+        value: Some(value),
+        provisional: false,
+    }))
 }
 
 #[derive(Default)]

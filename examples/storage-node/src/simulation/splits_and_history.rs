@@ -19,18 +19,13 @@ use crate::policy::{Policy, Tenant};
 use crate::ranges::all_keys;
 use crate::reading::Reading;
 use crate::replica::Input;
+use crate::storage::Split;
 
 impl Scenario {
-    fn split(&mut self, node: usize, key: u8) {
+    fn split(&mut self, node: usize, key: &[u8]) {
         let (host, (client, mut answer)) = (self.world.host(node).unwrap(), oneshot::channel());
-        let split = Input::Write(host.split_at(vec![key].into()), client);
-        assert!(
-            host.ranges
-                .containing(&[key])
-                .mailbox
-                .try_send(split)
-                .is_ok()
-        );
+        let split = Input::Write(host.split_at(key.to_vec().into()), client);
+        assert!(host.ranges.containing(key).mailbox.try_send(split).is_ok());
         self.run_until(|_| answer.try_recv().is_ok());
     }
 
@@ -102,7 +97,7 @@ fn a_node_that_was_down_or_wiped_learns_of_splits_from_snapshots() {
         // The first range splits again and again, and so does its last offspring.
         for key in [0x30, 0x20, 0x10, 0x40, 0x48] {
             it.write(0, key + 1);
-            it.split(1, key);
+            it.split(1, &[key]);
             it.write(0, key + 1);
             it.write(0, 1);
         }
@@ -126,7 +121,7 @@ fn a_node_that_was_once_replaced_votes_in_a_new_range() {
         it.settle();
         it.world.crash(2);
         it.wait(6000);
-        it.split(0, KEYS[0]);
+        it.split(0, &[KEYS[0]]);
         it.write(1, KEYS[0]);
     });
 }
@@ -155,6 +150,30 @@ fn ranges_split_by_size_but_not_within_a_key() {
 }
 
 #[test]
+fn a_ranges_size_falls_only_with_a_new_epoch() {
+    scenario(|it| {
+        let written = it.write(0, KEYS[0]);
+        it.wait(100);
+        let range = it.world.host(0).unwrap().range(0);
+        let size = || {
+            let progress = range.feed().progress();
+            (progress.bytes, progress.epoch)
+        };
+        let split = Split {
+            key: vec![KEYS[0] + 1].into(),
+            range: 1 << 63,
+            term: 1,
+            timestamp: written.next(),
+        };
+        // A sweep may end between these two steps of the disk thread.
+        range.feed().split(&split).unwrap();
+        assert_eq!(size(), (101, 0));
+        range.feed().end_split(&split);
+        assert_eq!(size(), (50, 1));
+    });
+}
+
+#[test]
 fn a_tenant_gets_its_own_ranges_and_their_splits_stay_in_its_group() {
     scenario(|it| {
         let (prefix, shares) = ("t".into(), 300);
@@ -163,16 +182,7 @@ fn a_tenant_gets_its_own_ranges_and_their_splits_stay_in_its_group() {
             ..Policy::default()
         });
         it.run_until(|it| it.world.hosts().all(|host| host.ranges.count() == 5));
-        let host = it.world.host(0).unwrap().clone();
-        let (client, _answer) = oneshot::channel();
-        let split = Input::Write(host.split_at("tm".into()), client);
-        assert!(
-            host.ranges
-                .containing(b"tm")
-                .mailbox
-                .try_send(split)
-                .is_ok()
-        );
+        it.split(0, b"tm");
         it.run_until(|it| it.world.hosts().all(|host| host.ranges.count() == 6));
         for host in it.world.hosts() {
             let processors = host.scheduler.processors();
@@ -186,6 +196,31 @@ fn a_tenant_gets_its_own_ranges_and_their_splits_stay_in_its_group() {
                 .map(|it| it.start.clone());
             assert_eq!(Vec::from_iter(starts), ["t", "tm"].map(Bytes::from));
         }
+    });
+}
+
+#[test]
+fn the_keys_above_a_tenants_end_take_no_rangefeed_into_its_group() {
+    scenario(|it| {
+        // A range begins at the prefix already, so the next split is of one of the tenant's.
+        it.split(0, b"t");
+        it.wait(1000);
+        let (prefix, shares) = ("t".into(), 300);
+        it.restart_with(Policy {
+            tenants: vec![Tenant { prefix, shares }],
+            ..Policy::default()
+        });
+        it.run_until(|it| it.world.hosts().all(|host| host.ranges.count() == 5));
+        let mut feed = Feed::open(&it.world, 0, None).unwrap();
+        let written = it.write(0, b'v');
+        it.run_until(|it| {
+            feed.read(&it.world);
+            feed.checkpoint() >= written
+        });
+        let processors = it.world.host(0).unwrap().scheduler.processors();
+        let groups = processors.iter().map(|it| it.group.name());
+        // Its range, and that range's rangefeed.
+        assert_eq!(groups.filter(|&name| name == Some("tenant t")).count(), 2);
     });
 }
 
@@ -242,7 +277,7 @@ fn old_versions_go_unless_an_open_feed_needs_them() {
 
         it.write_to_each_range(0);
         it.restart_with(Policy::default());
-        assert!(it.world.host(0).unwrap().store.horizon().offered() >= last);
+        assert!(it.world.host(0).unwrap().store.horizon.offered() >= last);
     });
 }
 
@@ -266,7 +301,7 @@ fn a_node_that_returns_after_history_was_deleted_revives_no_key() {
             .into_iter()
             .map(|it| it.key[0]);
         assert_eq!(Vec::from_iter(keys), KEYS[1..]);
-        assert!(host.store.horizon().offered() > missed);
+        assert!(host.store.horizon.offered() > missed);
     });
 }
 

@@ -106,6 +106,8 @@ struct Cluster {
     world: World,
     outside: Arc<Mutex<Outside>>,
     next_value: u64,
+    /// For the nodes that start from now on.
+    keep_history: Duration,
     /// Each request in progress holds a reference.
     requests: Arc<()>,
 }
@@ -118,6 +120,7 @@ impl Cluster {
             world: World::new(seed, 3, RANGES),
             outside: Arc::default(),
             next_value: 0,
+            keep_history: Duration::from_secs(1),
             requests: Arc::default(),
         };
         this.run_until("settled", RECOVERY_MS, |it| it.world.is_settled());
@@ -150,7 +153,7 @@ impl Cluster {
                     incarnation: host.incarnation,
                     unflushed: Vec::new(),
                 });
-                let keep = Some(Duration::from_secs(1));
+                let keep = Some(self.keep_history);
                 Process {
                     _supervisor: Supervisor::start(session.clone(), consumer.clone(), keep)
                         .unwrap(),
@@ -371,6 +374,24 @@ fn history_stays_while_a_feed_needs_it_and_for_a_day_at_most() {
         |it: &Session, sinks: &Consumer| changefeeds::create(it, sinks, "feed", &WATCH.into());
     assert!(matches!(cluster.call(1, resume), Err(Failure::Gone(_))));
     assert_eq!(cluster.outside.lock().deliveries.changes.len(), 6);
+}
+
+#[test]
+fn a_restart_does_not_put_off_the_deletion_of_rows() {
+    let mut cluster = Cluster::with_feed(0);
+    cluster.keep_history = Duration::from_secs(3600);
+    cluster.outside.lock().sink_is_down = true;
+    for _ in 0..3 {
+        cluster.write(0, r#"{"put":"t","row":{"k":0}}"#).unwrap();
+    }
+    assert_eq!(cluster.row_versions()[0], 3);
+    for node in cluster.world.nodes() {
+        cluster.world.crash(node);
+        cluster.world.machines[node].clock_error_ms = 2 * 3600 * 1000;
+        cluster.world.start(node);
+    }
+    cluster.outside.lock().sink_is_down = false;
+    cluster.run_until("deleted", 11_000, |it| it.row_versions() == [1; 3]);
 }
 
 #[test]

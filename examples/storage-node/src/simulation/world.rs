@@ -20,7 +20,7 @@ use crate::config::Identity;
 use crate::host::{Host, Queues, Surroundings};
 use crate::net;
 use crate::policy::Policy;
-use crate::ranges::{LocalRange, RangeId};
+use crate::ranges::RangeId;
 use crate::replica::{Input, Outcome};
 use crate::storage::{Batch, Store};
 
@@ -186,11 +186,10 @@ impl World {
     /// True if every node is healthy, and leads its share of the ranges and no other.
     pub fn is_settled(&self) -> bool {
         let leads_its_share = |host: &Host| {
-            let leads = |range: &LocalRange| range.position.lock().leads_up_to.is_some();
             let ranges = host.ranges.all();
             ranges
                 .iter()
-                .all(|it| leads(it) == host.identity.should_lead(it.id))
+                .all(|it| it.is_led_here() == host.identity.should_lead(it.id))
                 && self
                     .hosts()
                     .all(|it| it.ranges.count() == host.ranges.count())
@@ -217,7 +216,7 @@ impl World {
 
     pub fn versions(&self, node: usize) -> Vec<Version> {
         let store = Store::new(Arc::clone(&self.machines[node].disk) as _);
-        let versions = store.versions((b"", Timestamp::ZERO), &[0xff; 8]);
+        let versions = store.users.versions((b"", Timestamp::ZERO), &[0xff; 8]);
         versions.map(Result::unwrap).collect()
     }
 }

@@ -54,9 +54,9 @@ pub(crate) fn split_keys(range: RangeId, above: Timestamp) -> Range<Bytes> {
 }
 
 /// Sorts by key and then by timestamp: `00` in the key becomes `00 01`, and `00 00` ends it.
-pub(super) fn version_key(key: &[u8], timestamp: Timestamp) -> Vec<u8> {
+pub(super) fn version_key(space: u8, key: &[u8], timestamp: Timestamp) -> Vec<u8> {
     let mut encoded = Vec::with_capacity(key.len() + 20);
-    encoded.push(USER_VERSIONS);
+    encoded.push(space);
     for &byte in key {
         encoded.push(byte);
         if byte == 0 {
@@ -88,8 +88,13 @@ pub(super) fn timestamp_of(version_key: &[u8]) -> anyhow::Result<Timestamp> {
 
 /// The stored keys of every version in a span of the users' keys.
 pub(crate) fn stored_span(span: &Span) -> Range<Bytes> {
-    let first_version = |key| version_key(key, Timestamp::ZERO).into();
+    let first_version = |key| version_key(USER_VERSIONS, key, Timestamp::ZERO).into();
     first_version(span.start())..first_version(span.end())
+}
+
+/// The stored keys of every version of the system range.
+pub(crate) fn stored_system_span() -> Range<Bytes> {
+    vec![SYSTEM_VERSIONS].into()..vec![SYSTEM_VERSIONS + 1].into()
 }
 
 #[cfg(test)]
@@ -103,7 +108,7 @@ mod tests {
         let mut previous = Vec::new();
         for key in keys {
             for timestamp in timestamps {
-                let encoded = version_key(key, timestamp);
+                let encoded = version_key(USER_VERSIONS, key, timestamp);
                 assert!(previous < encoded);
                 assert_eq!(
                     parse_version_key(&encoded).unwrap(),

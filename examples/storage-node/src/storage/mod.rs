@@ -2,7 +2,7 @@
 
 mod directory;
 mod engine;
-mod history;
+mod horizon;
 mod keys;
 mod lsm;
 mod migration;
@@ -10,6 +10,7 @@ mod queue;
 mod records;
 mod store;
 mod system;
+mod versions;
 mod writer;
 
 use raft::eraftpb::Entry;
@@ -18,12 +19,12 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::engine::Row;
 #[cfg(test)]
 pub(crate) use self::engine::{Change, Engine, Rows};
-pub(crate) use self::history::stored_bytes;
-pub(crate) use self::keys::{split_keys, stored_span};
+pub(crate) use self::keys::{split_keys, stored_span, stored_system_span};
 pub(crate) use self::queue::{DiskQueue, DiskWrite, Mutation};
 pub(crate) use self::records::{Applied, Membership, RangeState, Split, StoredTimestamp};
 pub(crate) use self::store::Store;
-pub(crate) use self::system::{CommittedBatch, Stamped, SystemStore};
+pub(crate) use self::system::CommittedBatch;
+pub(crate) use self::versions::{Stamped, Versions, stored_bytes};
 #[cfg(test)]
 pub(crate) use self::writer::Batch;
 pub use self::writer::FsyncHook;

@@ -8,12 +8,12 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 use serde::de::DeserializeOwned;
-use turnwheel::kv::{Timestamp, Version};
+use turnwheel::kv::Timestamp;
 
 use super::engine::{Engine, Row};
-use super::history::Horizon;
-use super::keys::{self, STATE_INDEX, raft_key, version_key};
-use super::{DiskWrite, Membership, RangeState, Split, SystemStore, encode, entry_size};
+use super::horizon::Horizon;
+use super::keys::{self, STATE_INDEX, SYSTEM_VERSIONS, USER_VERSIONS, raft_key, version_key};
+use super::{DiskWrite, Membership, RangeState, Split, Versions, encode, entry_size};
 use crate::config::Identity;
 use crate::ranges::RangeId;
 use crate::replica::Log;
@@ -22,30 +22,37 @@ use crate::replica::Log;
 const PIECE_ROWS: usize = 4096;
 
 #[derive(Clone)]
-pub(crate) struct Store(Arc<dyn Engine>, Arc<Horizon>);
+pub(crate) struct Store {
+    engine: Arc<dyn Engine>,
+    pub users: Versions,
+    pub system: Versions,
+    /// Of the users' versions. The system range stores its own.
+    pub horizon: Arc<Horizon>,
+}
 
 impl Store {
     pub fn new(engine: Arc<dyn Engine>) -> Self {
-        Self(engine, Arc::default())
-    }
-
-    pub fn horizon(&self) -> &Horizon {
-        &self.1
+        let [users, system] = [USER_VERSIONS, SYSTEM_VERSIONS].map(|space| Versions {
+            engine: Arc::clone(&engine),
+            space,
+        });
+        Self {
+            engine,
+            users,
+            system,
+            horizon: Arc::default(),
+        }
     }
 
     pub fn load_horizon(&self) -> anyhow::Result<()> {
         let (wall, logical) = self.record(keys::HORIZON)?.unwrap_or_default();
-        self.horizon().give_up_below(Timestamp::new(wall, logical));
+        self.horizon.give_up_below(Timestamp::new(wall, logical));
         Ok(())
     }
 
     pub fn splits(&self) -> anyhow::Result<Vec<Split>> {
-        let rows = self.0.scan(&[keys::SPLITS]..&[keys::SPLITS + 1]);
+        let rows = self.engine.scan(&[keys::SPLITS]..&[keys::SPLITS + 1]);
         rows.map(|row| Ok(postcard::from_bytes(&row?.1)?)).collect()
-    }
-
-    pub fn system(&self) -> SystemStore {
-        SystemStore(Arc::clone(&self.0))
     }
 
     /// `None` until the node has founded or joined a cluster.
@@ -58,7 +65,11 @@ impl Store {
     }
 
     fn record<T: DeserializeOwned>(&self, key: &[u8]) -> anyhow::Result<Option<T>> {
-        let row = self.0.scan(key..&[key, &[0]].concat()).next().transpose()?;
+        let row = self
+            .engine
+            .scan(key..&[key, &[0]].concat())
+            .next()
+            .transpose()?;
         Ok(row.map(|row| postcard::from_bytes(&row.1)).transpose()?)
     }
 
@@ -68,7 +79,7 @@ impl Store {
         let mut logs: BTreeMap<_, _> = (0..=identity.ranges.into())
             .map(|range| (range, new_log(RangeState::default())))
             .collect();
-        for row in self.0.scan(&[keys::RAFT]..&[keys::RAFT + 1]) {
+        for row in self.engine.scan(&[keys::RAFT]..&[keys::RAFT + 1]) {
             let (key, value) = row?;
             let (range, index) = keys::parse_raft_key(&key)?;
             let log = logs
@@ -111,11 +122,11 @@ impl Store {
                 );
             }
             for (key, timestamp) in &write.garbage {
-                changes.push((version_key(key, *timestamp), None));
+                changes.push((version_key(USER_VERSIONS, key, *timestamp), None));
             }
             horizon_is_due |= !write.garbage.is_empty() || !write.snapshot_rows.is_empty();
             for version in write.versions() {
-                let key = version_key(&version.key, version.timestamp);
+                let key = version_key(USER_VERSIONS, &version.key, version.timestamp);
                 changes.push((key, Some(encode(&version.value))));
             }
             changes.extend(write.system.changes());
@@ -131,7 +142,7 @@ impl Store {
             changes.push((keys::CLOCK_FLOOR.to_vec(), Some(encode(&clock_floor))));
         }
         if horizon_is_due {
-            let Timestamp { wall, logical } = self.horizon().complete();
+            let Timestamp { wall, logical } = self.horizon.complete();
             changes.push((keys::HORIZON.to_vec(), Some(encode(&(wall, logical)))));
         }
         // In order, each insertion finds the path of the one before it in the CPU's cache.
@@ -143,11 +154,11 @@ impl Store {
         if changes.is_empty() {
             return Ok(());
         }
-        self.0.commit(changes)
+        self.engine.commit(changes)
     }
 
     pub fn sync(&self) -> anyhow::Result<()> {
-        self.0.sync()
+        self.engine.sync()
     }
 
     /// A prefix of `indexes`, of about `max_bytes` at most. Empty if the log was truncated since.
@@ -159,7 +170,7 @@ impl Store {
     ) -> anyhow::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let (start, end) = (raft_key(range, indexes.start), raft_key(range, indexes.end));
-        for (index, row) in indexes.zip(self.0.scan(&start..&end)) {
+        for (index, row) in indexes.zip(self.engine.scan(&start..&end)) {
             let (key, value) = row?;
             if bytes >= max_bytes || key != raft_key(range, index) {
                 break;
@@ -169,43 +180,6 @@ impl Store {
             entries.push(entry);
         }
         Ok(entries)
-    }
-
-    /// The value that `key` had just before `timestamp`, and when that was written.
-    pub fn value_before(
-        &self,
-        key: &[u8],
-        timestamp: Timestamp,
-    ) -> anyhow::Result<Option<(Bytes, Timestamp)>> {
-        let version = self.version_before(key, timestamp)?;
-        Ok(version.and_then(|it| it.value.zip(Some(it.timestamp))))
-    }
-
-    /// The last version of `key` below `timestamp`, which may be a deletion.
-    pub fn version_before(
-        &self,
-        key: &[u8],
-        timestamp: Timestamp,
-    ) -> anyhow::Result<Option<Version>> {
-        let (start, end) = (
-            version_key(key, Timestamp::ZERO),
-            version_key(key, timestamp),
-        );
-        let last = self.0.scan(&start..&end).next_back();
-        last.map(parse_version).transpose()
-    }
-
-    /// The versions from `start` up to the key `end`, by key and then by timestamp.
-    pub fn versions(
-        &self,
-        start: (&[u8], Timestamp),
-        end: &[u8],
-    ) -> impl Iterator<Item = anyhow::Result<Version>> + use<'_> {
-        let (start, end) = (
-            version_key(start.0, start.1),
-            version_key(end, Timestamp::ZERO),
-        );
-        self.0.scan(&start..&end).map(parse_version)
     }
 
     /// The first stored versions in `keys` whose timestamps are `wanted`, about `max_bytes` at
@@ -218,7 +192,7 @@ impl Store {
     ) -> anyhow::Result<(Vec<Row>, Option<Bytes>)> {
         ensure!(keys.start <= keys.end, "a snapshot's keys are reversed");
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        for (seen, row) in self.0.scan(keys).enumerate() {
+        for (seen, row) in self.engine.scan(keys).enumerate() {
             let (key, value) = row?;
             if bytes >= max_bytes || seen == PIECE_ROWS {
                 return Ok((rows, Some(key)));
@@ -230,17 +204,6 @@ impl Store {
         }
         Ok((rows, None))
     }
-}
-
-fn parse_version(row: anyhow::Result<Row>) -> anyhow::Result<Version> {
-    let (key, value) = row?;
-    let (key, timestamp) = keys::parse_version_key(&key)?;
-    Ok(Version {
-        key,
-        timestamp,
-        value: postcard::from_bytes(&value)?,
-        provisional: false,
-    })
 }
 
 pub(super) fn encode_entry(entry: &Entry) -> Vec<u8> {

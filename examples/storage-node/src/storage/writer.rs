@@ -125,7 +125,7 @@ fn decide_conditions(
                 None => true,
                 Some(condition) => {
                     // A snapshot can leave versions in the store that are ahead of this batch's.
-                    let stored = store.version_before(key, *timestamp)?;
+                    let stored = store.users.last(key, timestamp.prev())?;
                     let stored = stored.map(|it| (it.timestamp, it.value.is_some()));
                     let latest = stored.max(in_this_batch.get(key).copied());
                     condition.holds(latest.and_then(|(at, exists)| exists.then_some(at)))

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use turnwheel::kv::{Timestamp, Version};
 
 use crate::replica::{Outcome, Tag, WriteReply};
-use crate::storage::{CommittedBatch, DiskWrite, SystemStore};
+use crate::storage::{CommittedBatch, DiskWrite, Versions};
 
 /// It is stored in the log, as the value of a `Write`.
 #[derive(Default, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub(crate) fn stamp(
 
 /// Turns the batches whose guards hold into versions, and returns what to tell the clients.
 pub(crate) fn decide_guards(
-    store: &SystemStore,
+    store: &Versions,
     writes: &mut [DiskWrite],
 ) -> anyhow::Result<Vec<(WriteReply, Outcome)>> {
     let mut outcomes = Vec::new();

@@ -10,7 +10,7 @@ use turnwheel::kv::Timestamp;
 use turnwheel::memstore::{Command, CommandError, TableBatch, TableError, TableSchemas};
 
 use super::prefix;
-use crate::storage::SystemStore;
+use crate::storage::Versions;
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
@@ -57,7 +57,7 @@ impl Catalog {
     /// Replays the stored changes that it lacks, up to `at`.
     pub(super) fn catch_up(
         this: &mut Arc<Self>,
-        store: &SystemStore,
+        store: &Versions,
         at: Timestamp,
     ) -> anyhow::Result<()> {
         let (next, all) = (this.next_key(), prefix("catalog/"));

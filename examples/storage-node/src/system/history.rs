@@ -6,7 +6,7 @@ use bytes::Bytes;
 use turnwheel::kv::Timestamp;
 
 use super::{Batch, Failure, Session};
-use crate::storage::{DiskWrite, SystemStore};
+use crate::storage::{DiskWrite, Versions};
 
 /// A new changefeed rewrites it too, so that the horizon can't pass one that it has not seen.
 pub(crate) const HORIZON: &str = "guard/horizon";
@@ -18,7 +18,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 
 /// The horizon as of `at`, and when it was written.
 pub(crate) fn horizon(
-    store: &SystemStore,
+    store: &Versions,
     at: Timestamp,
 ) -> anyhow::Result<(Timestamp, Option<Timestamp>)> {
     Ok(match store.get(HORIZON.as_bytes(), at)? {
@@ -27,36 +27,38 @@ pub(crate) fn horizon(
     })
 }
 
-/// One round: the leader moves the horizon, and this node deletes what is below it.
-pub(crate) fn delete_history(
+/// Moves the horizon if this node leads, and it has at least `step` to go.
+pub(crate) fn advance_horizon(
     session: &Session,
     keep: Duration,
+    step: Duration,
     oldest_needed: impl Fn(Timestamp) -> anyhow::Result<Option<Timestamp>>,
 ) -> Result<(), Failure> {
     let (host, system) = (&session.host, &session.host.system);
-    let leads = host
-        .range(host.ranges.liveness())
-        .position
-        .lock()
-        .leads_up_to
-        .is_some();
-    let at = system.published();
-    if leads {
-        let ago = |time: Duration| {
-            let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
-            Timestamp::from_wall(at.wall.saturating_sub(nanos))
-        };
-        let needed = oldest_needed(at)?.unwrap_or(Timestamp::MAX);
-        let new = needed.clamp(ago(keep.saturating_add(LONGEST_HOLD)), ago(keep));
-        let (old, version) = horizon(&system.store, at)?;
-        if new > old {
-            let batch = Batch::default().guard(HORIZON, version);
-            session.commit(&batch.put(HORIZON, new.to_string()), session.deadline())?;
-        }
+    if !host.range(host.ranges.liveness()).is_led_here() {
+        return Ok(());
     }
+    let at = system.published();
+    let kept = Timestamp::from_wall(at.wall).saturating_sub(keep);
+    let needed = oldest_needed(at)?.unwrap_or(kept);
+    let new = needed.clamp(kept.saturating_sub(LONGEST_HOLD), kept);
+    let (old, version) = horizon(&system.store, at)?;
+    if new >= old.saturating_add(step) {
+        let batch = Batch::default().guard(HORIZON, version);
+        session.commit(&batch.put(HORIZON, new.to_string()), session.deadline())?;
+    }
+    Ok(())
+}
+
+/// Deletes what is below the horizon, if that has moved since the pass that left it at `done`.
+pub(crate) fn delete_history(session: &Session, done: &mut Timestamp) -> Result<(), Failure> {
+    let (host, system) = (&session.host, &session.host.system);
     let (below, _) = horizon(&system.store, system.published())?;
-    let mut next = (!below.is_zero()).then(|| (Bytes::new(), Timestamp::ZERO));
-    while let Some(from) = next.filter(|_| !host.standing.is_leaving() && !host.disk.is_full()) {
+    let mut next = (below > *done).then(|| (Bytes::new(), Timestamp::ZERO));
+    while let Some(from) = next {
+        if host.standing.is_leaving() || host.disk.is_full() {
+            return Ok(());
+        }
         let page = system.store.versions((&from.0, from.1), &[0xff]);
         let page = page.map(|version| version.map(|it| (it.key, it.timestamp)));
         let page = page.take(PAGE_VERSIONS).collect::<Result<Vec<_>, _>>()?;
@@ -73,5 +75,6 @@ pub(crate) fn delete_history(
         next = page.get(PAGE_VERSIONS - 1).cloned();
         session.sleep(PAUSE);
     }
+    *done = below;
     Ok(())
 }

@@ -32,20 +32,20 @@ use turnwheel::rangefeed::{Error, Hub};
 
 pub(crate) use self::batch::{Batch, decide_guards, stamp};
 pub(crate) use self::catalog::{Catalog, is_same_json};
-pub(crate) use self::history::{HORIZON, delete_history, horizon};
+pub(crate) use self::history::{HORIZON, advance_horizon, delete_history, horizon};
 pub(crate) use self::session::{Failure, Session};
 use self::source::Published;
 pub(crate) use self::source::TableSource;
 pub(crate) use self::tables::write_lines;
 pub(crate) use self::threads::{OsThreads, Threads};
 use crate::clock::NodeClock;
-use crate::storage::{DiskWrite, SystemStore};
+use crate::storage::{DiskWrite, Versions};
 
 const FEED_BYTES: usize = 128 << 20;
 
 /// This node's replica of the system range, as far as it can be read.
 pub(crate) struct System {
-    pub store: SystemStore,
+    pub store: Versions,
     hub: Hub,
     replica: Replica<Published>,
     /// The catalog as it was last read.
@@ -59,7 +59,7 @@ pub(crate) fn prefix(prefix: &'static str) -> Span {
 }
 
 impl System {
-    pub fn new(scheduler: &Handle, store: SystemStore, clock: &NodeClock) -> Result<Self, Error> {
+    pub fn new(scheduler: &Handle, store: Versions, clock: &NodeClock) -> Result<Self, Error> {
         let closed = Timestamp::ZERO;
         // Room for a few of the largest requests, or a feed would have to catch up and repeat rows.
         let hub = Hub::builder().buffer_capacity(1 << 18);
@@ -103,7 +103,7 @@ impl System {
         self.replica.write(|published, range| {
             published.closed = closed;
             let versions = write.system.versions.iter();
-            versions.map(|it| published.op(it, range.filter)).collect()
+            versions.map(|it| self.store.op(it, range.filter)).collect()
         })?;
         self.close(closed);
         Ok(())

@@ -12,11 +12,8 @@ use turnwheel::kv::Timestamp;
 
 use super::{Batch, Threads};
 use crate::host::Host;
-use crate::replica::{Input, Outcome, Write};
+use crate::replica::{Input, Outcome, REQUEST_TIMEOUT, Write};
 use crate::storage::encode;
-
-/// It outlasts a change of leader.
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a request about tables or changefeeds was not carried out.
 #[derive(Debug)]
@@ -67,7 +64,7 @@ pub(crate) struct Session {
 impl Session {
     /// When a request that begins now gives up.
     pub fn deadline(&self) -> Instant {
-        self.threads.now() + TIMEOUT
+        self.threads.now() + REQUEST_TIMEOUT
     }
 
     /// `None` if the deadline comes first.

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use turnwheel::feed::{EventStream, Row, ScanPage, ScanRequest, Source, Storage, StreamRequest};
-use turnwheel::kv::{
-    Clock, HostError, Op, RangeDeletion, Snapshot, Span, Timestamp, Value, Version,
-};
-use turnwheel::rangefeed::{Error, Filter};
+use turnwheel::kv::{Clock, HostError, RangeDeletion, Snapshot, Span, Timestamp, Version};
+use turnwheel::rangefeed::Error;
 
 use super::horizon;
 use crate::host::Host;
-use crate::storage::SystemStore;
+use crate::storage::Versions;
 
 pub(crate) struct TableSource(pub Arc<Host>);
 
@@ -21,7 +19,7 @@ fn unreadable(error: anyhow::Error) -> Error {
 }
 
 /// History is deleted only after the horizon has moved, so this vouches for the reads before it.
-fn check_horizon(store: &SystemStore, start: Timestamp) -> Result<(), Error> {
+fn check_horizon(store: &Versions, start: Timestamp) -> Result<(), Error> {
     match horizon(store, Timestamp::MAX).map_err(unreadable)? {
         (threshold, _) if start < threshold => Err(Error::BelowGcThreshold { start, threshold }),
         _ => Ok(()),
@@ -68,37 +66,19 @@ impl Source for TableSource {
 /// The versions up to `closed`. A copy is a snapshot, for a catch-up from `start`.
 #[derive(Clone)]
 pub(super) struct Published {
-    store: SystemStore,
+    store: Versions,
     pub closed: Timestamp,
     start: Timestamp,
 }
 
 impl Published {
-    pub fn new(store: SystemStore, closed: Timestamp) -> Self {
+    pub fn new(store: Versions, closed: Timestamp) -> Self {
         let start = Timestamp::ZERO;
         Self {
             store,
             closed,
             start,
         }
-    }
-
-    pub fn op(&self, version: &Version, filter: &Filter) -> anyhow::Result<Op> {
-        let (key, timestamp) = (version.key.clone(), version.timestamp);
-        let previous = match filter.needs_previous(&key) {
-            true => self
-                .store
-                .get(&key, timestamp.prev())?
-                .map(|it| it.0)
-                .into(),
-            false => Value::Omitted,
-        };
-        Ok(Op::WriteValue {
-            key,
-            timestamp,
-            value: version.value.clone().into(),
-            previous,
-        })
     }
 }
 

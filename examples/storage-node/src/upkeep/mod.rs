@@ -15,17 +15,15 @@ use turnwheel::{Context, Events, Processor, Reply};
 
 use self::sweep::Sweep;
 use crate::host::{Host, fatal};
+use crate::policy::deletion_period;
 use crate::ranges::{LocalRange, MAX_RANGES, RangeId, all_keys};
-use crate::replica::{Input, Outcome};
+use crate::replica::{Input, Outcome, REQUEST_TIMEOUT};
 
 const JOB_DONE: Events = Events::USER_0;
 const ROUND: Duration = Duration::from_millis(400);
-/// Deleting may lag by `--keep-history` or by this, whichever is longer. It begins four times as often.
-const MIN_LAG: Duration = Duration::from_secs(10);
 /// How much longer than `--keep-history` an open feed or scan can keep versions.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
 const MAX_SPLITS_AT_ONCE: usize = 64;
-const SPLIT_PATIENCE: Duration = Duration::from_secs(10);
 /// What one job may read. See [`Sweep::advance`].
 const JOB_BYTES: u64 = if cfg!(test) { 8 << 10 } else { 1 << 20 };
 
@@ -135,8 +133,8 @@ impl Chores {
             .keep_history
             .filter(|_| now >= self.next_deletion)
         {
-            self.next_deletion = now + keep.max(MIN_LAG) / 4;
-            horizon = host.store.horizon().complete();
+            self.next_deletion = now + deletion_period(keep);
+            horizon = host.store.horizon.complete();
         }
         let has_room = self.has_room_to_split(host);
         host.ranges.visit(&all_keys(), |range| {
@@ -144,7 +142,7 @@ impl Chores {
             let notes = self.notes.get(&range.id).copied().unwrap_or_default();
             let may_split = || {
                 progress.bytes > notes.indivisible_bytes.saturating_mul(5) / 4
-                    && range.position.lock().leads_up_to.is_some()
+                    && range.is_led_here()
                     && self.splits.iter().all(|it| it.range != range.id)
             };
             if notes.epoch != Some(progress.epoch)
@@ -175,7 +173,7 @@ impl Chores {
     fn ask_for_split(&mut self, host: &Host, key: Bytes, now: Duration) {
         let range = host.ranges.containing(&key);
         if range.start != key
-            && range.position.lock().leads_up_to.is_some()
+            && range.is_led_here()
             && self.splits.iter().all(|it| it.key != key)
             && self.has_room_to_split(host)
         {
@@ -187,7 +185,7 @@ impl Chores {
                 range: range.id,
                 key,
                 answer,
-                deadline: now + SPLIT_PATIENCE,
+                deadline: now + REQUEST_TIMEOUT,
             });
         }
     }
@@ -206,7 +204,7 @@ fn is_too_large(host: &Host, bytes: u64) -> bool {
 /// History is given up a round after it was last offered. By then, whoever took up the offer is in
 /// the hub's report.
 fn advance_horizon(host: &Host, keep: Duration) {
-    let (horizon, now) = (host.store.horizon(), host.clock.now());
+    let (horizon, now) = (&host.store.horizon, host.clock.now());
     let offered = horizon.offered();
     let needed = host.feeds.oldest_needed().unwrap_or(offered);
     horizon.give_up_below(needed.clamp(offered.saturating_sub(MAX_HOLD), offered));

@@ -41,7 +41,7 @@ impl Sweep {
         let horizon = host
             .policy
             .keep_history
-            .map(|_| host.store.horizon().complete());
+            .map(|_| host.store.horizon.complete());
         Self {
             progress,
             span: host.ranges.span(range),
@@ -63,7 +63,7 @@ impl Sweep {
         };
         let (found, mut write, mut is_done) = (&mut self.found, DiskWrite::default(), true);
         *budget = budget.saturating_sub(SEEK_COST);
-        for version in host.store.versions(start, self.span.end()) {
+        for version in host.store.users.versions(start, self.span.end()) {
             let version = version?;
             let (bytes, timestamp) = (stored_bytes(&version), version.timestamp);
             match self.last.take() {
