@@ -197,3 +197,31 @@ fn every_worker_helps_an_overloaded_shard() {
         assert_eq!(*helpers.lock().unwrap(), (0..handle.workers()).collect());
     });
 }
+
+#[test]
+fn a_few_quick_processors_are_taken_over_each_time_that_their_worker_blocks() {
+    each_pool(|handle| {
+        if handle.workers() == 1 {
+            return;
+        }
+        let (barrier, passed) = (Arc::new(Barrier::new(2)), Counter::default());
+        for _ in 0..2 {
+            let (barrier, passed, mut runs) = (Arc::clone(&barrier), passed.clone(), 0);
+            let processor = move |events: Events, _: &mut Context<'_>| {
+                runs += 1;
+                if runs % 1000 == 0 {
+                    barrier.wait();
+                    passed.add(1);
+                }
+                if runs < 20_000 {
+                    events
+                } else {
+                    Events::empty()
+                }
+            };
+            let id = handle.register_with(on_shard(0), processor).unwrap();
+            handle.schedule(id, A).unwrap();
+        }
+        passed.wait_for(2 * 20);
+    });
+}

@@ -122,8 +122,8 @@ impl Builder {
         self
     }
 
-    /// How long an idle worker spins before it sleeps, if its last idle gap was short.
-    /// Default: 30 µs. Zero turns spinning off.
+    /// How long an idle worker spins before it sleeps, if its last idle gap was short. It spins on
+    /// while it watches a few quick processors that it leaves to another. Default: 30 µs. Zero turns spinning off.
     pub fn spin(mut self, limit: Duration) -> Self {
         self.config.spin = nanos(limit);
         self

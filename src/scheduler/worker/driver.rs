@@ -182,7 +182,7 @@ impl Driver {
     /// Returns once there may be work. False if the scheduler has shut down.
     #[inline(never)]
     fn wait_for_work(&mut self, env: &WorkerEnv<'_>) -> bool {
-        if self.picker.gather(env) || self.idler.steal_patiently(env) || self.end_batch(env) {
+        if self.picker.gather(env) || self.idler.steal_patiently(env, 0) || self.end_batch(env) {
             return true;
         }
         if self.idler.spin(env) {

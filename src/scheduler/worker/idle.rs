@@ -1,6 +1,7 @@
 //! What a worker does with no work of its own: steal, spin, sleep. `queue::sleep` has the protocol.
 
 use super::WorkerEnv;
+use super::patience::{Left, Patience};
 use crate::scheduler::clock::Nanos;
 
 /// A spinning worker looks at its queue this often. Each look takes the cache line from a
@@ -34,10 +35,7 @@ pub(super) struct Idler {
     spins: bool,
     /// When the worker last saw any work.
     since: Nanos,
-    /// For each worker, its count of runs when it was last seen with one processor waiting.
-    runs_at_lone: Box<[u32]>,
-    /// Such a processor has been left to its worker since the last poll.
-    has_left_one: bool,
+    patience: Patience,
 }
 
 impl Idler {
@@ -45,28 +43,18 @@ impl Idler {
         Self {
             spins: false,
             since: 0,
-            runs_at_lone: vec![0; workers].into(),
-            has_left_one: false,
+            patience: Patience::new(workers),
         }
     }
 
-    /// As `steal`. But if this worker is going to spin, it leaves a lone processor to a worker that
-    /// is making runs: two that wake each other would otherwise change cores all the time.
-    pub(super) fn steal_patiently(&mut self, env: &WorkerEnv<'_>) -> bool {
-        steal_from(env, |victim| {
-            let ready = env.queue.ready;
-            if !self.spins || ready.is_sweeping(victim) {
-                return true;
-            }
-            let depth = ready.depth(victim);
-            if depth != 1 {
-                return depth > 0;
-            }
-            let runs = env.shared.statuses[victim].runs.get() as u32;
-            let is_moving = std::mem::replace(&mut self.runs_at_lone[victim], runs) != runs;
-            self.has_left_one |= is_moving;
-            !is_moving
-        })
+    /// As `steal`, for a worker that has been idle this long. If it is going to spin, it leaves
+    /// the work that is better off where it is.
+    pub(super) fn steal_patiently(&mut self, env: &WorkerEnv<'_>, idle_for: Nanos) -> bool {
+        let has_stolen = steal_from(env, |victim| {
+            !self.spins || self.patience.may_rob(env, victim, idle_for)
+        });
+        self.spins |= has_stolen && env.shared.config.spin > 0;
+        has_stolen
     }
 
     /// Polls, if that is likely to pay, until there is work or the spin limit has passed.
@@ -82,12 +70,16 @@ impl Idler {
         while !found && now.abs_diff(self.since) < shared.config.spin && !shared.is_finished() {
             now = shared.stopwatch.spin(now, POLL_INTERVAL);
             polls = polls.wrapping_add(1);
+            let idle_for = now.abs_diff(start);
             found = ready.has_own_work(env.queue.index)
-                || polls.is_multiple_of(POLLS_PER_THEFT) && self.steal_patiently(env);
-            // Each push there would wake this worker again.
-            let longest = shared.config.spin.saturating_mul(LONGEST_SPIN);
-            if std::mem::take(&mut self.has_left_one) && now.abs_diff(start) < longest {
-                self.since = now;
+                || polls.is_multiple_of(POLLS_PER_THEFT) && self.steal_patiently(env, idle_for);
+            let is_late = idle_for >= shared.config.spin.saturating_mul(LONGEST_SPIN);
+            match self.patience.left.take() {
+                // Each push there would wake this worker again.
+                Some(_) if !is_late => self.since = now,
+                // It could not sleep beside that queue, and would steal from it.
+                Some(Left::Queue) => found = true,
+                _ => {}
             }
         }
         if is_counted {

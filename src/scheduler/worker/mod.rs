@@ -20,6 +20,7 @@ mod idle;
 mod meter;
 mod neighbours;
 mod pace;
+mod patience;
 mod pick;
 mod run;
 mod share;
