@@ -19,7 +19,7 @@ use self::vtable::{TypeNumber, Vtables};
 use super::bits::ones;
 use super::raw::OnceBox;
 use super::{Error, Processor, ProcessorId};
-use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, sized};
 
 pub(crate) use self::blocks::{BLOCK_STRIDE, Known};
 pub(crate) use self::column::Column;
@@ -36,6 +36,8 @@ pub(crate) const INDEX_BITS: u32 = 28;
 pub(crate) const END: u32 = (1 << INDEX_BITS) - 1;
 /// Leaves indices over for the unfilled block of each shard.
 pub(crate) const MAX_PROCESSORS: usize = 1 << (INDEX_BITS - 1);
+/// To replace slots that have had their last generation: 4 × 10¹² registrations, whatever the limit.
+const SPARE_BLOCKS: usize = sized(1024, 0) as usize;
 
 /// What is known of a block of slots.
 struct Block {
@@ -116,7 +118,7 @@ impl Table {
             shard: AtomicU32::new(0),
             next: AtomicU32::new(END),
         };
-        let blocks = max_processors.div_ceil(BLOCK_SLOTS as usize) + shards;
+        let blocks = max_processors.div_ceil(BLOCK_SLOTS as usize) + shards + SPARE_BLOCKS;
         Self {
             tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
             slots: Blocks::new(blocks),
