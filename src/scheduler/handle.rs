@@ -62,6 +62,7 @@ impl Handle {
     /// # Errors
     ///
     /// As [`register_with`](Self::register_with).
+    #[inline]
     pub fn reserve(&self, options: ProcessorOptions) -> Result<Reservation, Error> {
         Reservation::new(self, options)
     }
@@ -210,18 +211,22 @@ impl Handle {
         self.0.timers.set_ticks(&self.0.ready, id, on)
     }
 
-    /// Schedules `events` once `delay` has passed. The timer ends with its processor.
+    /// Schedules `events` once `delay` has passed. The timer ends with its processor. A delay of 10 ms
+    /// or more may be lengthened by up to 0.1 ms, which saves reading the clock.
     ///
     /// # Errors
     ///
     /// As [`schedule`](Self::schedule), or [`Error::TooManyTimers`].
+    #[inline]
     pub fn schedule_after(
         &self,
         id: ProcessorId,
         events: Events,
         delay: Duration,
     ) -> Result<Timer, Error> {
-        self.0.timers.start(&self.0.ready, id, events, delay)
+        self.0
+            .timers
+            .start(&self.0.ready, &self.0.stopwatch, id, events, delay)
     }
 
     /// Cancels a timer. True if it was still pending, and so will never fire.
@@ -237,7 +242,9 @@ impl Handle {
     /// [`Error::TimerEnded`] if it is no longer pending; set a new one then. Otherwise as
     /// [`schedule`](Self::schedule).
     pub fn reset_timer(&self, timer: Timer, delay: Duration) -> Result<(), Error> {
-        self.0.timers.reset(&self.0.ready, timer, delay)
+        self.0
+            .timers
+            .reset(&self.0.ready, &self.0.stopwatch, timer, delay)
     }
 
     /// Runs `job` in the blocking lane, a capped pool of unpinned threads, and then schedules

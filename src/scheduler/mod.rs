@@ -36,6 +36,7 @@ mod group;
 mod handle;
 mod id;
 mod join;
+pub(crate) mod lock;
 pub mod mailbox;
 pub(crate) mod observe;
 pub(crate) mod pool;

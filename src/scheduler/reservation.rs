@@ -18,6 +18,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    #[inline]
     pub(crate) fn new(handle: &Handle, options: ProcessorOptions) -> Result<Self, Error> {
         let (reserved, id) = handle.shared().reserve(options)?;
         Ok(Self {
@@ -28,6 +29,7 @@ impl Reservation {
     }
 
     /// The ID that the processor will have.
+    #[inline]
     pub fn id(&self) -> ProcessorId {
         self.id
     }

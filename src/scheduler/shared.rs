@@ -178,6 +178,7 @@ impl Shared {
     }
 
     /// Drops a processor (if the slot got one) and all that hangs on it.
+    #[inline(always)]
     pub(crate) fn clear_away(&self, mut running: Running<'_>) -> Departure {
         let (state, slot) = (running.close(), running.slot());
         let id = self.ready.table.id(slot.index(), state.generation());

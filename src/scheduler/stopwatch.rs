@@ -1,5 +1,5 @@
 //! How long work takes: the time of slices, shares and spins. It is cheap enough to read between
-//! runs, and is never used for timers.
+//! runs, and too rough to fire timers by.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};

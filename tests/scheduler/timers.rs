@@ -82,6 +82,22 @@ fn a_near_timer_is_not_held_up_by_far_ones_and_none_is_early() {
 }
 
 #[test]
+fn none_of_a_stream_of_long_timers_is_early() {
+    each_pool(|handle| {
+        let (sender, lateness) = log();
+        for _ in 0..200 {
+            let (sender, due) = (sender.clone(), handle.now() + 10 * MS);
+            let id = on_event(handle, ProcessorOptions::new(), move |cx| {
+                sender.send(cx.handle().now().checked_sub(due)).unwrap()
+            });
+            let timer = handle.schedule_after(id, A, HOUR).unwrap();
+            handle.reset_timer(timer, 10 * MS).unwrap();
+        }
+        assert!((0..200).all(|_| lateness.next().is_some()));
+    });
+}
+
+#[test]
 fn a_timer_that_races_with_its_cancellation_fires_exactly_if_that_failed() {
     each_pool(|handle| {
         for round in 0..300 {

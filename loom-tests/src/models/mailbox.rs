@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use crate::harness::*;
-use crate::scheduler::mailbox::lock::SpinLock;
+use crate::scheduler::lock::SpinLock;
 use crate::scheduler::mailbox::{Builder, ByteBudget, Receiver, Router, SendErrorKind, Sender};
 use crate::scheduler::{Context, Events, Handle, ProcessorOptions, Reservation};
 use crate::wait::{Signal, block_on};
@@ -252,7 +252,7 @@ fn closing_wakes_those_who_wait_for_room_or_for_bytes() {
 #[test]
 fn the_lock_excludes_and_publishes() {
     explore(4, &[12, 21], || {
-        let lock = Arc::new(SpinLock::new(FLAG, 0));
+        let lock = Arc::new(SpinLock::new((), 0));
         let append = |lock: &SpinLock<u32>, digit| {
             let mut number = lock.lock();
             *number = *number * 10 + digit;

@@ -16,6 +16,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use super::budget::Charge;
+use crate::prefetch::prefetch;
 use crate::sync::sized;
 
 /// The sizes of a chunk's messages together, from a backlog's first chunk to its largest.
@@ -171,6 +172,8 @@ impl<T> Chain<T> {
         };
         debug_assert!(self.has_charges || entry.charge.is_none());
         let (message, charge) = tail.place(self.end, self.tail_places);
+        // The receiver had these lines last, and the next lock would wait for a write that misses.
+        prefetch(message.wrapping_add(1).wrapping_byte_add(63));
         // SAFETY: the place is within the tail and vacant, and has a charge if the chain says so.
         unsafe {
             message.write(entry.message);
@@ -283,8 +286,8 @@ pub(super) struct Reader<T> {
 
 impl<T> Reader<T> {
     #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.left == 0
+    pub(super) fn left(&self) -> u32 {
+        self.left
     }
 }
 

@@ -4,8 +4,7 @@
 
 use std::sync::Weak;
 
-use super::lock::Lock;
-use super::queue::Queue;
+use super::queue::SharedQueue;
 use super::target::Target;
 use crate::sync::Arc;
 
@@ -13,7 +12,7 @@ trait Depth {
     fn depth(&self) -> usize;
 }
 
-impl<T> Depth for Lock<Queue<T>> {
+impl<T> Depth for SharedQueue<T> {
     fn depth(&self) -> usize {
         self.lock().len()
     }
@@ -30,7 +29,7 @@ unsafe impl Send for Gauges {}
 
 impl Gauges {
     /// Adds a mailbox to its processor's, if that has a name or a group.
-    pub(super) fn attach<T>(target: &Target, queue: &Arc<Lock<Queue<T>>>) {
+    pub(super) fn attach<T>(target: &Target, queue: &Arc<SharedQueue<T>>) {
         let shared = target.handle.shared();
         let attachment = (target.check().ok()).and_then(|()| shared.attachments.get(target.id));
         let Some(mut attachment) = attachment.filter(|it| it.name.is_some() || it.group.is_some())
@@ -42,7 +41,7 @@ impl Gauges {
             gauges.retain(|gauge| gauge.strong_count() > 0);
             gauges.reserve_exact(gauges.len().max(1));
         }
-        let gauge: Weak<dyn Depth + '_> = Arc::<Lock<Queue<T>>>::downgrade(queue);
+        let gauge: Weak<dyn Depth + '_> = Arc::<SharedQueue<T>>::downgrade(queue);
         // SAFETY: only the lifetime changes; see above.
         gauges.push(unsafe { std::mem::transmute::<Weak<dyn Depth + '_>, Weak<dyn Depth>>(gauge) });
     }

@@ -50,7 +50,6 @@ mod error;
 mod gauge;
 mod inline;
 mod line;
-pub(crate) mod lock;
 mod queue;
 mod receiver;
 mod router;
@@ -68,8 +67,7 @@ pub use waiter::WakingSender;
 
 use crate::scheduler::{Events, Handle, ProcessorId};
 use crate::sync::Arc;
-use lock::Lock;
-use queue::Queue;
+use queue::{Queue, SharedQueue};
 use target::Target;
 
 /// How many messages past its capacity a mailbox accepts from [`Sender::send_control`].
@@ -119,6 +117,7 @@ impl Builder {
     /// Like [`build`](Self::build), for messages that own memory. `size_of` is called once for each
     /// send, and only if there is a budget.
     #[must_use]
+    #[inline]
     pub fn build_sized<T>(
         &self,
         handle: &Handle,
@@ -134,7 +133,7 @@ impl Builder {
         } else {
             Queue::Closed
         };
-        let queue = Arc::new(Lock::new(flag, queue));
+        let queue = Arc::new(SharedQueue::new(flag, queue));
         Gauges::attach(&target, &queue);
         let sender = Sender {
             queue: Arc::clone(&queue),

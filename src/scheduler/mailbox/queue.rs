@@ -1,6 +1,8 @@
 //! What a mailbox's lock guards. With the lock and the reference counts it fills one cache line,
 //! which is why everything that only senders need is kept in the `Sender`.
 
+#![allow(unsafe_code)]
+
 use std::mem;
 
 use super::CONTROL_HEADROOM;
@@ -8,6 +10,11 @@ use super::chain::{Chain, Entry};
 use super::error::SendErrorKind;
 use super::inline::Inline;
 use super::line::{Line, Wakeups};
+use crate::scheduler::Events;
+use crate::scheduler::lock::Lock;
+
+/// The label is the mailbox's flag.
+pub(super) type SharedQueue<T> = Lock<Queue<T>, Events>;
 
 /// Which limit a message is held to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,22 +92,28 @@ impl<T> Queue<T> {
     }
 
     /// Adds a message to an open mailbox.
-    #[inline(always)]
-    pub(super) fn push(&mut self, mut entry: Entry<T>, has_budget: bool) {
-        match self {
-            Self::Many { backlog, .. } => return backlog.chain.push(entry, has_budget),
-            &mut Self::Empty { capacity } if entry.charge.is_none() => {
-                match Inline::new(entry.message) {
-                    // An empty queue has nothing to drop.
-                    Ok(message) => {
-                        return mem::forget(mem::replace(self, Self::One { capacity, message }));
-                    }
-                    Err(message) => entry.message = message,
-                }
-            }
-            _ => {}
+    pub(super) fn push(&mut self, entry: Entry<T>, has_budget: bool) {
+        match has_budget {
+            true => self.backlog(true).chain.push(entry, true),
+            false => self.push_uncharged(entry.message),
         }
-        self.backlog(has_budget).chain.push(entry, has_budget);
+    }
+
+    /// As `push`, for a mailbox that has no budget.
+    #[inline(always)]
+    pub(super) fn push_uncharged(&mut self, message: T) {
+        let (backlog, message) = match self {
+            Self::Many { backlog, .. } => (backlog, message),
+            &mut Self::Empty { capacity } => match Inline::new(message) {
+                // An empty queue has nothing to drop.
+                Ok(message) => {
+                    return mem::forget(mem::replace(self, Self::One { capacity, message }));
+                }
+                Err(message) => (self.backlog(false), message),
+            },
+            _ => (self.backlog(false), message),
+        };
+        backlog.chain.push(Entry::uncharged(message), false);
     }
 
     /// Puts messages in front of those that an open mailbox holds, whatever its capacity.
@@ -113,13 +126,18 @@ impl<T> Queue<T> {
     /// Takes the message if it is the only thing here.
     #[inline(always)]
     pub(super) fn take_lone(&mut self) -> Option<T> {
-        let Self::One { capacity, .. } = *self else {
+        let &mut Self::One {
+            capacity,
+            ref message,
+        } = self
+        else {
             return None;
         };
-        match mem::replace(self, Self::Empty { capacity }) {
-            Self::One { message, .. } => Some(message.into_inner()),
-            _ => None,
-        }
+        // SAFETY: the original is forgotten at once. Moving the whole queue out instead would read
+        // across fields that were written apart, which stalls the CPU.
+        let message = unsafe { std::ptr::read(message) };
+        mem::forget(mem::replace(self, Self::Empty { capacity }));
+        Some(message.into_inner())
     }
 
     /// Takes the oldest message. `settle` follows.
@@ -169,17 +187,18 @@ impl<T> Queue<T> {
 
     /// The backlog of an open mailbox, made if need be.
     pub(super) fn backlog(&mut self, has_budget: bool) -> &mut Backlog<T> {
-        if let Self::Empty { capacity } | Self::One { capacity, .. } = *self {
-            let mut chain = Chain::new();
-            if let Some(message) = self.take_lone() {
-                chain.push(Entry::uncharged(message), has_budget);
-            }
-            let backlog = Backlog { chain, line: None };
-            *self = Self::Many { capacity, backlog };
+        let lone = self.take_lone();
+        if let Self::Empty { capacity } = *self {
+            let (chain, line) = (Chain::new(), None);
+            let backlog = Backlog { chain, line };
+            mem::forget(mem::replace(self, Self::Many { capacity, backlog }));
         }
-        match self {
-            Self::Many { backlog, .. } => backlog,
-            _ => unreachable!("`room` refuses for a closed mailbox"),
+        let Self::Many { backlog, .. } = self else {
+            unreachable!("`room` refuses for a closed mailbox")
+        };
+        if let Some(message) = lone {
+            backlog.chain.push(Entry::uncharged(message), has_budget);
         }
+        backlog
     }
 }

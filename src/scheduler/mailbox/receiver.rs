@@ -7,8 +7,7 @@ use std::fmt;
 use super::chain::{Entry, Reader};
 use super::error::SendErrorKind;
 use super::line::Wakeups;
-use super::lock::Lock;
-use super::queue::{Class, Queue};
+use super::queue::{Class, Queue, SharedQueue};
 use super::sender::Sender;
 use crate::scheduler::{Context, Events};
 use crate::sync::Arc;
@@ -18,7 +17,7 @@ use crate::sync::Arc;
 /// Dropping it closes the mailbox: queued messages are dropped, their bytes return to the budget, and
 /// every send fails, including those that are waiting.
 pub struct Receiver<T> {
-    pub(super) queue: Arc<Lock<Queue<T>>>,
+    pub(super) queue: Arc<SharedQueue<T>>,
 }
 
 impl<T> Receiver<T> {
@@ -64,21 +63,21 @@ impl<T> Receiver<T> {
             .or_else(|| loan.reader.as_mut()?.next())
             .map(|first| receive(first, wakeups));
         // The clock is read before the first message and after every second one, which is enough to
-        // end within two messages of the slice.
-        if loan.reader.is_some() {
+        // end within two messages of the slice. Two messages need no reading.
+        if loan.reader.as_ref().is_some_and(|reader| reader.left() > 1) {
             cx.has_budget();
         }
         let mut reads_clock = false;
         while let Some(message) = next {
             cx.charge(1);
             each(message, cx);
-            let Some(reader) = loan.reader.as_mut().filter(|reader| !reader.is_empty()) else {
+            let Some(reader) = loan.reader.as_mut().filter(|reader| reader.left() > 0) else {
                 break;
             };
             // After a stop there may be no later run, so the budget no longer applies.
             let has_budget = cx.remaining() > 0 && (!reads_clock || cx.has_budget());
             if !has_budget && cx.handle().check(cx.id()).is_ok() {
-                return self.queue.flag;
+                return self.queue.label;
             }
             reads_clock = !reads_clock;
             next = reader
@@ -173,7 +172,7 @@ fn receive<T>(entry: Entry<T>, wakeups: Wakeups) -> T {
 /// The messages that a drain reads with no lock, so as not to fight senders for it over each.
 /// Those that it does not reach stay where they are, even after a panic.
 struct Loan<'a, T> {
-    queue: &'a Lock<Queue<T>>,
+    queue: &'a SharedQueue<T>,
     reader: Option<Reader<T>>,
 }
 

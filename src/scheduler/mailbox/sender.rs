@@ -10,8 +10,7 @@ use super::budget::{ByteBudget, Charge};
 use super::chain::Entry;
 use super::error::{SendError, SendErrorKind};
 use super::line::Wakeups;
-use super::lock::Lock;
-use super::queue::{Class, Queue};
+use super::queue::{Class, Queue, SharedQueue};
 use super::target::Target;
 use super::waiter::{Waiter, WaitingSend, WakingSender};
 use crate::scheduler::ProcessorId;
@@ -29,7 +28,7 @@ use crate::wait::block_on;
 /// | [`with_waker`](Self::with_waker) | Fails at once, and wakes the caller when there is room |
 /// | [`send_control`](Self::send_control) | Passes the limits |
 pub struct Sender<T> {
-    pub(super) queue: Arc<Lock<Queue<T>>>,
+    pub(super) queue: Arc<SharedQueue<T>>,
     pub(super) target: Target,
     pub(super) budget: Option<ByteBudget>,
     pub(super) size_of: fn(&T) -> usize,
@@ -47,8 +46,7 @@ impl<T> Sender<T> {
     /// [`InvalidFlag`](SendErrorKind::InvalidFlag) if the mailbox was built wrongly.
     #[inline]
     pub fn try_send(&self, message: T) -> Result<(), SendError<T>> {
-        let bytes = self.measure(&message);
-        self.counted(self.try_once(message, bytes))
+        self.send_or(message, |message| self.try_send_slowly(message))
     }
 
     /// Sends, blocking until there is room.
@@ -59,7 +57,7 @@ impl<T> Sender<T> {
     /// mode it can't, and returns [`WouldDeadlock`](SendErrorKind::WouldDeadlock).
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        self.counted(self.send_blocking(message, None))
+        self.send_or(message, |message| self.send_blocking(message, None))
     }
 
     /// Sends, blocking for up to `timeout` until there is room.
@@ -68,7 +66,9 @@ impl<T> Sender<T> {
     ///
     /// Those of [`send`](Self::send), and [`TimedOut`](SendErrorKind::TimedOut).
     pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendError<T>> {
-        self.counted(self.send_blocking(message, Some(timeout)))
+        self.send_or(message, |message| {
+            self.send_blocking(message, Some(timeout))
+        })
     }
 
     /// Sends, waiting as a future until there is room.
@@ -138,15 +138,21 @@ impl<T> Sender<T> {
         result.inspect_err(|_| self.target.count_refusal())
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn try_send_slowly(&self, message: T) -> Result<(), SendError<T>> {
+        let bytes = self.measure(&message);
+        self.counted(self.offer(message, bytes, Class::Ordinary, None))
+    }
+
+    #[inline(never)]
     fn send_blocking(&self, message: T, timeout: Option<Duration>) -> Result<(), SendError<T>> {
         let bytes = self.measure(&message);
-        match self.try_once(message, bytes) {
+        self.counted(match self.offer(message, bytes, Class::Ordinary, None) {
             Err(refused) if refused.kind.is_transient() => {
                 self.block(refused.message, bytes, timeout)
             }
             result => result,
-        }
+        })
     }
 
     #[cold]
@@ -170,22 +176,34 @@ impl<T> Sender<T> {
         })
     }
 
-    /// `offer` for an ordinary message, with the common case in line: no budget, and room to spare.
     #[inline(always)]
     pub(super) fn try_once(&self, message: T, bytes: usize) -> Result<(), SendError<T>> {
+        self.send_or(message, |message| {
+            self.offer(message, bytes, Class::Ordinary, None)
+        })
+    }
+
+    /// The common case of an ordinary message: no budget, and room to spare. Return the result as it
+    /// is: copying one that has just been written stalls the CPU for a fifth of a message's time.
+    #[inline(always)]
+    fn send_or(
+        &self,
+        message: T,
+        otherwise: impl FnOnce(T) -> Result<(), SendError<T>>,
+    ) -> Result<(), SendError<T>> {
         if self.budget.is_none() {
             let slot = self.target.locate();
             let mut queue = self.queue.lock();
             if queue.is_clear()
                 && let Ok(enqueue) = self.target.raise(slot, queue.len() > 0)
             {
-                queue.push(Entry::uncharged(message), false);
+                queue.push_uncharged(message);
                 drop(queue);
                 enqueue();
                 return Ok(());
             }
         }
-        self.offer(message, bytes, Class::Ordinary, None)
+        otherwise(message)
     }
 
     /// Makes one attempt. If waiting could help, `waiter` is put in line in the same step.

@@ -107,7 +107,8 @@ pub(super) fn call_after(
         Events::empty()
     };
     // With priority, or the delay would grow with the queue of a busy pool.
-    if let Ok(id) = handle.register_with(ProcessorOptions::new().priority(true), alarm)
+    let options = ProcessorOptions::new().name("mailbox timer").priority(true);
+    if let Ok(id) = handle.register_with(options, alarm)
         && (handle.schedule_after(id, Events::REQUEST | Events::STOPPED, delay)).is_err()
     {
         let _ = handle.stop(id);

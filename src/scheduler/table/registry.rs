@@ -32,6 +32,7 @@ pub(crate) struct Departure {
 impl Departure {
     pub(crate) const MOST_AT_ONCE: usize = 64;
 
+    #[inline(always)]
     pub(crate) fn new(running: Running<'_>, was_admitted: bool) -> Self {
         Self {
             index: running.slot().index(),

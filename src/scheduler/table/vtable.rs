@@ -78,6 +78,12 @@ impl Hasher for Folded {
         self.0 = bytes.iter().fold(self.0, fold);
     }
 
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        self.0 ^= word;
+    }
+
+    #[inline]
     fn finish(&self) -> u64 {
         self.0
     }

@@ -4,14 +4,17 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 
 use super::alarm::Alarm;
+use super::deadlines::Deadlines;
 use super::entries::{Fired, OwnerHeads};
 use super::ticks::Ticks;
 use super::wheel::Wheel;
 use crate::scheduler::ProcessorId;
 use crate::scheduler::clock::Nanos;
-use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
+use crate::scheduler::lock::{Lock, LockGuard};
+use crate::sync::{AtomicU64, Ordering};
 
 pub(super) struct Agenda {
+    pub(super) deadlines: Deadlines,
     pub(super) wheel: Wheel,
     pub(super) ticks: Ticks,
     /// This shard's part of the limit on timers, used or not.
@@ -21,7 +24,7 @@ pub(super) struct Agenda {
 }
 
 pub(super) struct SharedAgenda {
-    agenda: Mutex<Agenda>,
+    agenda: Lock<Agenda>,
     /// No later than the time at which the agenda needs a look. Written under the lock. Relaxed:
     /// the alarm carries it to the timer thread.
     next_due: AtomicU64,
@@ -32,12 +35,16 @@ pub(super) struct SharedAgenda {
 impl SharedAgenda {
     pub(super) fn new(tick_period: Nanos) -> Self {
         Self {
-            agenda: Mutex::new(Agenda {
-                wheel: Wheel::default(),
-                ticks: Ticks::new(tick_period),
-                permits: 0,
-                departed: Vec::new(),
-            }),
+            agenda: Lock::new(
+                (),
+                Agenda {
+                    deadlines: Deadlines::default(),
+                    wheel: Wheel::default(),
+                    ticks: Ticks::new(tick_period),
+                    permits: 0,
+                    departed: Vec::new(),
+                },
+            ),
             next_due: AtomicU64::new(Nanos::MAX),
             pending: AtomicUsize::new(0),
         }
@@ -64,7 +71,7 @@ impl SharedAgenda {
 }
 
 pub(super) struct AgendaGuard<'a> {
-    agenda: MutexGuard<'a, Agenda>,
+    agenda: LockGuard<'a, Agenda>,
     shared: &'a SharedAgenda,
     alarm: &'a Alarm,
 }

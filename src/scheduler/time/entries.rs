@@ -207,13 +207,19 @@ impl<const LISTS: usize> Entries<LISTS> {
         self.slab.push(Entry::default());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, owners: &OwnerHeads, place: u32) -> Fired {
-        let entry = self[place];
+        let entry = &self[place];
+        let fired = Fired {
+            order: (entry.due, entry.serial),
+            index: entry.index,
+            generation: entry.generation,
+            events: entry.events,
+        };
         self.unlink(Ring::List, place);
         let next = self.unlink(Ring::Owner, place);
-        if owners.get(entry.index) == place {
-            owners.set(entry.index, if next == place { NONE } else { next });
+        if owners.get(fired.index) == place {
+            owners.set(fired.index, if next == place { NONE } else { next });
         }
         self[place].serial = 0;
         self.links(Ring::List, place).next = std::mem::replace(&mut self.free, place);
@@ -221,12 +227,7 @@ impl<const LISTS: usize> Entries<LISTS> {
         if self.len == 0 && self.slab.capacity() > KEPT_CAPACITY {
             (self.slab, self.free) = (Vec::new(), NONE);
         }
-        Fired {
-            order: (entry.due, entry.serial),
-            index: entry.index,
-            generation: entry.generation,
-            events: entry.events,
-        }
+        fired
     }
 
     /// The oldest timer of this owner or of an earlier occupant of its slot.

@@ -5,11 +5,13 @@
 //! |---|---|
 //! | `agenda` | One shard's part |
 //! | `wheel`, `entries` | Its one-shot timers |
+//! | `deadlines` | When they are due |
 //! | `ticks` | Its ticks |
 //! | `alarm` | The timer thread's sleep |
 
 mod agenda;
 pub(crate) mod alarm;
+mod deadlines;
 mod entries;
 mod ticks;
 mod wheel;
@@ -23,8 +25,9 @@ use crossbeam_utils::CachePadded;
 use self::agenda::{Agenda, AgendaGuard, SharedAgenda};
 pub(crate) use self::alarm::Alarm;
 use self::entries::{Fired, Key, OwnerHeads};
-use super::clock::{Nanos, nanos};
+use super::clock::Nanos;
 use super::queue::ReadyQueue;
+use super::stopwatch::Stopwatch;
 use super::table::{Post, Table};
 use super::{Error, Events, ProcessorId};
 
@@ -84,7 +87,7 @@ impl Timers {
     }
 
     /// Locks a processor's agenda to add to it. See `Table::attach`.
-    #[inline]
+    #[inline(always)]
     fn edit(&self, table: &Table, id: ProcessorId) -> Result<(AgendaGuard<'_>, usize), Error> {
         let shard = table.home(table.slot_of(id)?.index());
         let agenda = self.lock(shard);
@@ -108,14 +111,31 @@ impl Timers {
         Ok(())
     }
 
+    /// The timer is put together in the caller, which would stall on copying it from here.
+    #[inline(always)]
     pub(crate) fn start(
         &self,
         ready: &ReadyQueue,
+        stopwatch: &Stopwatch,
         id: ProcessorId,
         events: Events,
         delay: Duration,
     ) -> Result<Timer, Error> {
-        let due = ready.clock.now().saturating_add(nanos(delay));
+        Ok(Timer {
+            key: self.insert(ready, stopwatch, id, events, delay)?,
+            shard: ready.table.home(id.index) as u32,
+            scheduler: id.scheduler,
+        })
+    }
+
+    fn insert(
+        &self,
+        ready: &ReadyQueue,
+        stopwatch: &Stopwatch,
+        id: ProcessorId,
+        events: Events,
+        delay: Duration,
+    ) -> Result<Key, Error> {
         let (mut agenda, shard) = self.edit(&ready.table, id)?;
         if agenda.permits == agenda.wheel.len() {
             agenda.permits += self.take_permits();
@@ -127,13 +147,10 @@ impl Timers {
             agenda.permits += permit;
             ready.table.attach(id)?;
         }
+        let due = agenda.deadlines.after(delay, &ready.clock, stopwatch);
         let key = agenda.wheel.insert(&self.owners, id, events, due);
         agenda.attend_by(due);
-        Ok(Timer {
-            key,
-            shard: shard as u32,
-            scheduler: id.scheduler,
-        })
+        Ok(key)
     }
 
     /// Returns how many there were.
@@ -177,13 +194,13 @@ impl Timers {
     pub(crate) fn reset(
         &self,
         ready: &ReadyQueue,
+        stopwatch: &Stopwatch,
         timer: Timer,
         delay: Duration,
     ) -> Result<(), Error> {
         if timer.scheduler != ready.table.tag {
             return Err(Error::ForeignId);
         }
-        let due = ready.clock.now().saturating_add(nanos(delay));
         let mut agenda = self.lock(timer.shard as usize);
         let Some((index, generation)) = agenda.wheel.owner(timer.key) else {
             let is_closed = ready.table.is_closed();
@@ -194,6 +211,7 @@ impl Timers {
             });
         };
         ready.check(ready.table.id(index, generation))?;
+        let due = agenda.deadlines.after(delay, &ready.clock, stopwatch);
         agenda.wheel.set_due(timer.key, due);
         agenda.attend_by(due);
         Ok(())

@@ -1,48 +1,47 @@
-//! A mailbox's lock.
+//! The lock of a mailbox, and of a shard's timers.
 //!
-//! It is held for a few instructions, once or twice for each message, so what counts is its cost
-//! when nobody else wants it: one atomic operation, where a mutex that tracks sleepers takes two. A thread
-//! that finds it held spins, then yields, and then looks between naps, so a holder that has lost its
-//! CPU gets it back whatever the threads' priorities.
+//! It is mostly held for a few instructions, once or twice for each message or timer, so what counts
+//! is its cost when nobody else wants it: one atomic operation, where a mutex that tracks sleepers
+//! takes two. A thread that finds it held spins, then yields, and then looks between naps, so a holder
+//! that has lost its CPU gets it back whatever the threads' priorities.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use crate::scheduler::Events;
 use crate::sync::{AtomicBool, Ordering, UnsafeCell};
 
-#[cfg(not(turnwheel_loom))]
-pub(super) use SpinLock as Lock;
 #[cfg(turnwheel_loom)]
-pub(super) use modelled::Lock;
+pub(super) use {crate::sync::MutexGuard as LockGuard, modelled::Lock};
+#[cfg(not(turnwheel_loom))]
+pub(super) use {Guard as LockGuard, SpinLock as Lock};
 
-pub(crate) struct SpinLock<T> {
+pub(crate) struct SpinLock<T, L = ()> {
     is_held: AtomicBool,
-    /// The mailbox's flag. It fills what would be padding, which keeps a mailbox to one cache line.
-    pub(super) flag: Events,
+    /// Read with no lock. It fills what would be padding, which keeps a mailbox to one cache line.
+    pub(super) label: L,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: only the holder of the lock reaches the value, so it moves between threads and is never shared.
-unsafe impl<T: Send> Sync for SpinLock<T> {}
+unsafe impl<T: Send, L: Sync> Sync for SpinLock<T, L> {}
 
 // As for a mutex. No code of the user's runs under this lock, so none sees a change half made.
-impl<T> std::panic::UnwindSafe for SpinLock<T> {}
-impl<T> std::panic::RefUnwindSafe for SpinLock<T> {}
+impl<T, L> std::panic::UnwindSafe for SpinLock<T, L> {}
+impl<T, L> std::panic::RefUnwindSafe for SpinLock<T, L> {}
 
-impl<T> SpinLock<T> {
-    pub(crate) fn new(flag: Events, value: T) -> Self {
+impl<T, L> SpinLock<T, L> {
+    pub(crate) fn new(label: L, value: T) -> Self {
         Self {
             is_held: AtomicBool::new(false),
-            flag,
+            label,
             value: UnsafeCell::new(value),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn lock(&self) -> Guard<'_, T> {
+    pub(crate) fn lock(&self) -> Guard<'_, T, L> {
         let mut attempts = 0;
         // Acquire pairs with the Release in `drop`: it brings the last holder's writes.
         while (self
@@ -82,9 +81,9 @@ fn pause(_attempts: u32) {
     loom::thread::yield_now();
 }
 
-pub(crate) struct Guard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
+pub(crate) struct Guard<'a, T, L = ()>(&'a SpinLock<T, L>, PhantomData<&'a mut T>);
 
-impl<T> Deref for Guard<'_, T> {
+impl<T, L> Deref for Guard<'_, T, L> {
     type Target = T;
 
     #[inline(always)]
@@ -94,7 +93,7 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T, L> DerefMut for Guard<'_, T, L> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the lock, and the reference borrows the guard uniquely.
@@ -102,7 +101,7 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T, L> Drop for Guard<'_, T, L> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.is_held.store(false, Ordering::Release);
@@ -113,18 +112,17 @@ impl<T> Drop for Guard<'_, T> {
 /// checks the shipped lock, and the models of what is built on it use one that blocks.
 #[cfg(turnwheel_loom)]
 mod modelled {
-    use crate::scheduler::Events;
     use crate::sync::{Mutex, MutexGuard};
 
-    pub(crate) struct Lock<T> {
-        pub(crate) flag: Events,
+    pub(crate) struct Lock<T, L = ()> {
+        pub(crate) label: L,
         value: Mutex<T>,
     }
 
-    impl<T> Lock<T> {
-        pub(crate) fn new(flag: Events, value: T) -> Self {
+    impl<T, L> Lock<T, L> {
+        pub(crate) fn new(label: L, value: T) -> Self {
             let value = Mutex::new(value);
-            Self { flag, value }
+            Self { label, value }
         }
 
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
