@@ -3,8 +3,7 @@
 fn main() {
     println!("cargo::rustc-cfg=turnwheel_loom");
     println!("cargo::rustc-cfg=feature=\"rangefeed\"");
-    println!(
-        "cargo::rustc-check-cfg=cfg(feature, values(\"metrics\", \"rangefeed\", \"tracing\"))"
-    );
+    let features = r#""feed", "metrics", "rangefeed", "tracing""#;
+    println!("cargo::rustc-check-cfg=cfg(feature, values({features}))");
     println!("cargo::rerun-if-changed=build.rs");
 }
