@@ -235,7 +235,8 @@ impl Handle {
     }
 
     /// Moves a pending timer to `delay` from now. The same [`Timer`] still names it. Putting a timer
-    /// off, as for an election timeout, is cheaper than cancelling it and setting another.
+    /// off, as for an election timeout, is cheaper than cancelling it and setting another. The delay
+    /// may be lengthened as in [`schedule_after`](Self::schedule_after).
     ///
     /// # Errors
     ///

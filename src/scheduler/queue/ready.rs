@@ -293,4 +293,13 @@ impl ReadyQueue {
     pub(crate) fn depth(&self, shard: usize) -> usize {
         self.shards[shard].depth(&self.groups)
     }
+
+    /// Whether some of a shard's queue may stand still while its worker makes runs: background
+    /// work, or one group's behind another's.
+    pub(crate) fn may_hold_back(&self, shard: usize) -> bool {
+        let mut lanes = self.shards[shard].waiting_lanes(&self.groups, 0);
+        self.groups.is_used()
+            && (lanes.next())
+                .is_some_and(|(first, _)| first.is_background() || lanes.next().is_some())
+    }
 }

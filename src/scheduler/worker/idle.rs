@@ -51,7 +51,7 @@ impl Idler {
     /// the work that is better off where it is.
     pub(super) fn steal_patiently(&mut self, env: &WorkerEnv<'_>, idle_for: Nanos) -> bool {
         let has_stolen = steal_from(env, |victim| {
-            !self.spins || self.patience.may_rob(env, victim, idle_for)
+            !self.spins || self.patience.may_rob(env.shared, victim, idle_for)
         });
         self.spins |= has_stolen && env.shared.config.spin > 0;
         has_stolen

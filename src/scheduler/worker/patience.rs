@@ -4,8 +4,8 @@
 //! cores, which can make two workers slower than one. So a worker that is making runs keeps a lone
 //! processor, and a short queue while its runs are quicker than those misses.
 
-use super::WorkerEnv;
 use crate::scheduler::clock::Nanos;
+use crate::scheduler::shared::Shared;
 use crate::sync::sized;
 
 const SHORT_QUEUE: usize = sized(128, 2) as usize;
@@ -46,9 +46,9 @@ impl Patience {
         }
     }
 
-    pub(super) fn may_rob(&mut self, env: &WorkerEnv<'_>, victim: usize, idle_for: Nanos) -> bool {
-        let (ready, last) = (env.queue.ready, &mut self.sightings[victim]);
-        let now = || env.shared.stopwatch.now();
+    pub(super) fn may_rob(&mut self, shared: &Shared, victim: usize, idle_for: Nanos) -> bool {
+        let (ready, last) = (&shared.ready, &mut self.sightings[victim]);
+        let now = || shared.stopwatch.now();
         if last.quick.is_some() && now().abs_diff(last.at) < GRACE {
             self.left = self.left.max(last.quick);
             return false;
@@ -58,16 +58,48 @@ impl Patience {
             _ if ready.is_sweeping(victim) => return true,
             (0, _) => return false,
             (1, _) => (Left::Lone, QUICK_RUN),
+            // Quick runs say nothing of a lane that waits for its share.
+            (..=SHORT_QUEUE, _) if ready.may_hold_back(victim) => return true,
             (..=SHORT_QUEUE, ..SETTLING_TIME) => (Left::Queue, SETTLING_RUN),
             (..=SHORT_QUEUE, _) => (Left::Queue, QUICK_RUN),
             _ => return true,
         };
-        let (at, runs) = (now(), env.shared.statuses[victim].runs.get());
+        let (at, runs) = (now(), shared.statuses[victim].runs.get());
         let run_time = at.abs_diff(last.at).checked_div(runs - last.runs);
         let quick = run_time.filter(|&time| time < quick_run).map(|_| left);
         *last = Sighting { at, runs, quick };
         let leaves = quick.is_some() || left == Left::Lone && run_time.is_some();
         self.left = self.left.max(leaves.then_some(left));
         !leaves
+    }
+}
+
+#[cfg(all(test, not(turnwheel_loom)))]
+mod tests {
+    use super::*;
+    use crate::{Context, Events, GroupOptions, ProcessorOptions, Scheduler};
+
+    /// Whether a worker that makes quick runs is robbed of two processors of one group and two of
+    /// another, or of the same.
+    fn is_robbed(other: Option<GroupOptions>) -> bool {
+        let mut stepper = Scheduler::builder().workers(1).build_stepped(0).unwrap();
+        let handle = stepper.handle();
+        let first = handle.create_group(GroupOptions::new()).unwrap();
+        let second = other.map_or(first.clone(), |it| handle.create_group(it).unwrap());
+        for group in [&first, &first, &second, &second] {
+            let endless = |events: Events, _: &mut Context<'_>| events;
+            let id = handle.register_with(ProcessorOptions::new().group(group), endless);
+            handle.schedule(id.unwrap(), Events::REQUEST).unwrap();
+        }
+        assert!(!stepper.run_until_idle(20));
+        handle.shared().statuses[0].runs.add(1_000_000);
+        Patience::new(1).may_rob(handle.shared(), 0, SETTLING_TIME)
+    }
+
+    #[test]
+    fn a_quick_queue_is_left_alone_unless_some_of_it_waits_for_its_share() {
+        assert!(!is_robbed(None));
+        assert!(is_robbed(Some(GroupOptions::new().shares(1))));
+        assert!(is_robbed(Some(GroupOptions::new().background(true))));
     }
 }
