@@ -3,7 +3,8 @@
 //! It is mostly held for a few instructions, once or twice for each message or timer, so what counts
 //! is its cost when nobody else wants it: one atomic operation, where a mutex that tracks sleepers
 //! takes two. A thread that finds it held spins, then yields, and then looks between naps, so a holder
-//! that has lost its CPU gets it back whatever the threads' priorities.
+//! that has lost its CPU gets it back whatever the threads' priorities. It is not fair: a thread that
+//! takes it over and over must ask `take_wanted` now and then, and `nap` if so.
 
 #![allow(unsafe_code)]
 
@@ -17,8 +18,12 @@ pub(super) use {crate::sync::MutexGuard as LockGuard, modelled::Lock};
 #[cfg(not(turnwheel_loom))]
 pub(super) use {Guard as LockGuard, SpinLock as Lock};
 
+const SPINS: u32 = 8;
+
 pub(crate) struct SpinLock<T, L = ()> {
     is_held: AtomicBool,
+    /// A hint that a waiter has given up spinning.
+    is_wanted: std::sync::atomic::AtomicBool,
     /// Read with no lock. It fills what would be padding, which keeps a mailbox to one cache line.
     pub(super) label: L,
     value: UnsafeCell<T>,
@@ -35,6 +40,7 @@ impl<T, L> SpinLock<T, L> {
     pub(crate) fn new(label: L, value: T) -> Self {
         Self {
             is_held: AtomicBool::new(false),
+            is_wanted: false.into(),
             label,
             value: UnsafeCell::new(value),
         }
@@ -49,30 +55,45 @@ impl<T, L> SpinLock<T, L> {
             .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed))
         .is_err()
         {
-            attempts = wait_until_free(&self.is_held, attempts);
+            attempts = self.wait_until_free(attempts);
         }
         Guard(self, PhantomData)
     }
-}
 
-#[cold]
-fn wait_until_free(is_held: &AtomicBool, mut attempts: u32) -> u32 {
-    loop {
-        pause(attempts);
-        attempts = attempts.saturating_add(1);
-        if !is_held.load(Ordering::Relaxed) {
-            return attempts;
+    #[cold]
+    #[inline(never)]
+    fn wait_until_free(&self, mut attempts: u32) -> u32 {
+        loop {
+            if attempts >= SPINS {
+                self.is_wanted.store(true, Ordering::Relaxed);
+            }
+            pause(attempts);
+            attempts = attempts.saturating_add(1);
+            if !self.is_held.load(Ordering::Relaxed) {
+                return attempts;
+            }
         }
     }
+
+    /// Whether a waiter has given up its CPU since the last call.
+    #[cfg(not(turnwheel_loom))]
+    pub(super) fn take_wanted(&self) -> bool {
+        self.is_wanted.swap(false, Ordering::Relaxed)
+    }
+}
+
+/// The longest that a waiter goes without a look.
+pub(super) fn nap() {
+    std::thread::sleep(std::time::Duration::from_micros(50));
 }
 
 #[cfg(not(turnwheel_loom))]
 fn pause(attempts: u32) {
     match attempts {
         // Each look takes the cache line from the holder, so they grow rarer.
-        0..8 => (0..2 << attempts.min(5)).for_each(|_| std::hint::spin_loop()),
-        8..16 => std::thread::yield_now(),
-        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+        0..SPINS => (0..2 << attempts.min(5)).for_each(|_| std::hint::spin_loop()),
+        SPINS..16 => std::thread::yield_now(),
+        _ => nap(),
     }
 }
 
@@ -123,6 +144,10 @@ mod modelled {
         pub(crate) fn new(label: L, value: T) -> Self {
             let value = Mutex::new(value);
             Self { label, value }
+        }
+
+        pub(crate) fn take_wanted(&self) -> bool {
+            false
         }
 
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {

@@ -13,6 +13,9 @@ use crate::scheduler::clock::Nanos;
 use crate::scheduler::lock::{Lock, LockGuard};
 use crate::sync::{AtomicU64, Ordering};
 
+/// While it only files timers, the timer thread lets a waiter in once in this many holds.
+const HOLDS_PER_PAUSE: u32 = 32;
+
 pub(super) struct Agenda {
     pub(super) deadlines: Deadlines,
     pub(super) wheel: Wheel,
@@ -21,6 +24,7 @@ pub(super) struct Agenda {
     pub(super) permits: usize,
     /// Processors that have gone, and left too many timers to remove at once.
     pub(super) departed: Vec<ProcessorId>,
+    fruitless_holds: u32,
 }
 
 pub(super) struct SharedAgenda {
@@ -43,6 +47,7 @@ impl SharedAgenda {
                     ticks: Ticks::new(tick_period),
                     permits: 0,
                     departed: Vec::new(),
+                    fruitless_holds: 0,
                 },
             ),
             next_due: AtomicU64::new(Nanos::MAX),
@@ -112,6 +117,13 @@ impl AgendaGuard<'_> {
         self.shared.next_due.store(next_due, Ordering::Relaxed);
         phases
     }
+
+    /// Counts a hold that fired nothing and left a backlog. The next follows at once, which would
+    /// shut out a waiter until the backlog ends. True if the caller should nap first.
+    pub(super) fn count_fruitless_hold(&mut self) -> bool {
+        self.fruitless_holds = (self.fruitless_holds + 1) % HOLDS_PER_PAUSE;
+        self.fruitless_holds == 0 && self.shared.agenda.take_wanted()
+    }
 }
 
 impl Deref for AgendaGuard<'_> {
@@ -134,5 +146,28 @@ impl Drop for AgendaGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         (self.shared.pending).store(self.agenda.wheel.len(), Ordering::Relaxed);
+    }
+}
+
+#[cfg(all(test, not(turnwheel_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_pauses_for_a_waiter_and_only_for_one() {
+        let (shared, alarm) = (SharedAgenda::new(1_000_000), Alarm::default());
+        let pauses = || {
+            let holds = 0..4 * HOLDS_PER_PAUSE;
+            (holds.filter(|_| shared.lock(&alarm).count_fruitless_hold())).count()
+        };
+        assert_eq!(pauses(), 0);
+        std::thread::scope(|scope| {
+            let mut held = shared.lock(&alarm);
+            scope.spawn(|| drop(shared.lock(&alarm)));
+            while !held.count_fruitless_hold() {
+                std::thread::yield_now();
+            }
+        });
+        assert!(pauses() <= 1);
     }
 }

@@ -238,11 +238,16 @@ impl Timers {
     /// of time. False if nothing needed a look.
     pub(crate) fn fire(&self, ready: &ReadyQueue, limit: usize) -> bool {
         let (now, mut fired, mut has_looked) = (ready.clock.now(), Vec::<Fired>::new(), false);
+        let mut owes_pause = false;
         for shard in (0..self.agendas.len()).filter(|&shard| self.agendas[shard].next_due() <= now)
         {
             has_looked = true;
             let mut agenda = self.lock(shard);
+            let fired_before = fired.len();
             let phases = agenda.expire(&self.owners, now, limit, &mut fired);
+            if fired.len() == fired_before && self.agendas[shard].next_due() <= now {
+                owes_pause |= agenda.count_fruitless_hold();
+            }
             self.return_permits(&mut agenda);
             drop(agenda);
             for (phase, periods) in phases {
@@ -257,6 +262,9 @@ impl Timers {
             let id = ready.table.id(timer.index, timer.generation);
             (id, Post::events(timer.events))
         }));
+        if owes_pause {
+            super::lock::nap();
+        }
         has_looked
     }
 
