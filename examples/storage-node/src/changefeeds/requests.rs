@@ -12,16 +12,17 @@ use turnwheel::memstore::Command;
 use super::record::{Feed, Record, State, record_key};
 use super::runner::builder;
 use super::{Destinations, MAX_CHANGEFEEDS};
-use crate::system::{Batch, Failure, HORIZON, Session, horizon, is_same_json};
+use crate::system::{Batch, Catalog, Failure, HORIZON, Session, horizon, is_same_json};
 
 /// The same line again changes nothing, except that it resumes a feed that has failed.
 pub(crate) fn create(
     session: &Session,
     destinations: &dyn Destinations,
     name: &str,
-    line: &Bytes,
+    body: &Bytes,
 ) -> Result<Value, Failure> {
     let (system, deadline) = (&session.host.system, session.deadline());
+    let line = &without_comments(body, &*system.catalog()?);
     loop {
         let at = session.catch_up(deadline)?;
         let (feed, batch) = match Feed::read(&system.store, name, at)? {
@@ -53,6 +54,13 @@ pub(crate) fn create(
             return show(session, &existing(session, name, at)?, at);
         }
     }
+}
+
+/// The body may be a file of the playground's.
+fn without_comments(body: &[u8], catalog: &Catalog) -> Bytes {
+    let lines = body.split(|&byte| byte == b'\n');
+    let kept = lines.filter(|line| !matches!(catalog.parse(line), Ok(None)));
+    Vec::from_iter(kept).join(&b'\n').into()
 }
 
 fn check_history(

@@ -66,7 +66,11 @@ fn a_feed_scans_follows_schema_changes_and_ends_at_its_delete() {
             (&created["name"], &created["state"]),
             (&json!("a/b"), &json!("running"))
         );
-        demand(node, "PUT", FEED, WATCH).await;
+        let as_saved = format!(
+            "\u{feff}# again\r\n{}\r\n\r\n",
+            WATCH.replace(", ", ",\r\n")
+        );
+        demand(node, "PUT", FEED, &as_saved).await;
         let lines = r#"{"add_column": "t", "name": "n", "type": "string", "default": "7"}
             {"change_column": "t", "name": "n", "type": "int"}
             {"swap_index": "t"}
