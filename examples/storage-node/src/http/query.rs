@@ -15,7 +15,10 @@ impl<'a> Query<'a> {
         let parse = |parameter: &'a str| {
             let (name, text) = parameter.split_once('=').unwrap_or((parameter, ""));
             if !names.contains(&name) {
-                let known = format!("the parameters are: {}", names.join(", "));
+                let known = match names {
+                    [] => "this path takes no query".into(),
+                    _ => format!("the parameters are: {}", names.join(", ")),
+                };
                 return Err(invalid(name, &known));
             }
             Ok((name, percent_decode(name, &text.replace('+', " "))?))

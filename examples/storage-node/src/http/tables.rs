@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::body::Budget;
+use super::query::Query;
 use super::{App, Refusal, json_response, percent_decode};
 use crate::changefeeds::{self, Destinations};
 use crate::system::{Failure, Session, write_lines};
@@ -54,7 +55,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
 }
 
 async fn write(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Answer {
-    let (budget, head) = (&app.tables.budget, refuse_query(&uri));
+    let (budget, head) = (&app.tables.budget, Query::parse(&uri, &[]).map(drop));
     let received = budget.receive(&app, head, body, "body", MAX_LINES_BYTES);
     let ((), lines, permit) = received.await?;
     let work =
@@ -85,19 +86,12 @@ async fn end(State(app): State<Arc<App>>, uri: Uri) -> Answer {
 }
 
 async fn list(State(app): State<Arc<App>>, uri: Uri) -> Answer {
-    refuse_query(&uri)?;
+    Query::parse(&uri, &[])?;
     on_thread(&app, admit(&app)?, changefeeds::list).await
 }
 
-fn refuse_query(uri: &Uri) -> Result<(), Refusal> {
-    match uri.query() {
-        Some(_) => Err(Refusal::bad_request("this path takes no query")),
-        None => Ok(()),
-    }
-}
-
 fn parse_name(uri: &Uri) -> Result<String, Refusal> {
-    refuse_query(uri)?;
+    Query::parse(uri, &[])?;
     let text = uri.path().strip_prefix("/changefeeds/").unwrap_or("");
     let name = String::from_utf8(percent_decode("the name", text)?.into()).ok();
     let cause = || format!("a changefeed's name is 1 to {MAX_NAME_BYTES} bytes of UTF-8");

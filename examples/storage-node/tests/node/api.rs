@@ -82,6 +82,8 @@ fn a_bad_request_gets_a_4xx_that_names_the_cause() {
             ("GET", "/scan?at=9000000000000000000", 0, 400, "future"),
             ("GET", "/scan?limit=0", 0, 400, "`limit`"),
             ("GET", "/scan?start=b&end=a", 0, 400, "below `end`"),
+            ("GET", "/hot?top=3", 0, 400, "takes no query"),
+            ("POST", "/tables?dry", 1, 400, "takes no query"),
             ("POST", "/ranges/split?key=", 0, 400, "`key`"),
             ("GET", "/ranges/split?key=a", 0, 405, "wrong method"),
             ("GET", "/kv/a", 0, 404, "no such key"),

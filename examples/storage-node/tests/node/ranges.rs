@@ -5,6 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
+use tokio::task::JoinSet;
 use turnwheel_node::load::cluster::Cluster;
 
 use crate::support::*;
@@ -129,6 +130,20 @@ fn ranges_split_at_tenants_bounds_and_by_size_and_a_busy_one_is_hot() {
             () = until(is_hottest) => {}
             () = async { loop { get(node, "busy").await; } } => {}
         }
+    });
+}
+
+#[test]
+fn a_queue_for_the_hottest_ranges_does_not_hold_up_the_list() {
+    run(async {
+        let cluster = cluster(1, 1).await;
+        let node = cluster.http[0];
+        let mut queue = JoinSet::from_iter((0..12).map(|_| send(node, "GET", "/hot", "")));
+        queue.join_next().await;
+        assert_eq!(starts(node).await, [""]);
+        // At the back of one queue, it would have been answered with the last two.
+        let answered = std::iter::from_fn(|| queue.try_join_next()).count();
+        assert!(answered < 9, "{answered}");
     });
 }
 
