@@ -7,6 +7,7 @@ mod kv;
 mod query;
 mod ranges;
 mod scan;
+mod short_reads;
 mod tables;
 
 use std::net::SocketAddr;
@@ -36,6 +37,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tracing::warn;
 
 use self::body::Budget;
+use self::short_reads::ShortReads;
 pub(crate) use self::tables::Tables;
 use crate::config::Limits;
 use crate::feeds::MAX_FEEDS;
@@ -237,9 +239,10 @@ async fn accept_until_stopped(listener: TcpListener, app: Arc<App>) {
 async fn serve(stream: TcpStream, router: Router, app: Arc<App>) {
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
-    let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(app.limits.unread_time));
-    let stream = TokioIo::new(Box::pin(stream));
+    let (reader, writer) = stream.into_split();
+    let mut writer = TimeoutWriter::new(writer);
+    writer.set_timeout(Some(app.limits.unread_time));
+    let stream = TokioIo::new(tokio::io::join(ShortReads(reader), Box::pin(writer)));
     let connection = http1::Builder::new()
         // With a timer, hyper closes a connection that sends no request for 30 seconds.
         .timer(TokioTimer::new())

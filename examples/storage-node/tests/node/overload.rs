@@ -197,6 +197,7 @@ fn overload_gets_a_503_and_bounded_memory() {
         assert!(refusals(&mut writes, 512 - 64).await > 256);
         if cfg!(target_os = "linux") {
             let resident = metric(node, "process_resident_memory_bytes").await.unwrap();
+            // The log, the store and the peers' queues each hold a copy of what was admitted.
             assert!(resident < f64::from(384 << 20), "{resident} bytes");
         }
 
@@ -205,6 +206,23 @@ fn overload_gets_a_503_and_bounded_memory() {
         until(async || try_write(node, b"after", None).await.is_ok()).await;
         put(node, "after", "v").await;
         assert_eq!(get(cluster.http[1], "after").await.unwrap(), "v");
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn refused_bodies_take_little_memory() {
+    run(async {
+        let cluster = cluster(1, 1).await;
+        let node = cluster.http[0];
+        let resident = async || metric(node, "process_resident_memory_bytes").await.unwrap();
+        let (before, value) = (resident().await, Bytes::from(vec![b'v'; 1 << 20]));
+        let puts = JoinSet::from_iter((0..512).map(|_| send(node, "PUT", "/kv/", value.clone())));
+        for answer in puts.join_all().await {
+            assert_eq!(answer.unwrap().0, 400);
+        }
+        let each = (resident().await - before) / 512.0;
+        assert!(each < f64::from(112 << 10), "{each} bytes for each");
     });
 }
 
