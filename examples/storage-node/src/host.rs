@@ -12,7 +12,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use turnwheel::kv::{Clock, Span};
+use turnwheel::kv::{Clock, Span, Timestamp};
 use turnwheel::mailbox::{self, ByteBudget, Sender};
 use turnwheel::{Events, Group, GroupOptions, Handle, ProcessorId, ProcessorOptions, WorkerState};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -289,6 +289,12 @@ impl Host {
     /// The clock's wall time, or just above that of a write that a faster clock stamped.
     pub fn present(&self) -> u64 {
         self.clock.now().wall.max(self.feeds.newest_wall() + 1)
+    }
+
+    /// Whether `at` is further ahead than a node with a faster clock may have given out.
+    pub fn is_future(&self, at: Timestamp) -> bool {
+        const MAX_AHEAD: Duration = Duration::from_secs(5);
+        at > Timestamp::from_wall(self.present()).saturating_add(MAX_AHEAD)
     }
 
     /// Queues a message for another node. False if its queue is full, or there is no such node.

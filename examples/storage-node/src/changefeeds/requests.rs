@@ -90,6 +90,9 @@ fn plan(
     let Some(Command::Watch(watch)) = parsed.map_err(Failure::invalid)? else {
         return Err(Failure::invalid("the body must be a `watch` line"));
     };
+    if watch.cursor.is_some_and(|it| session.host.is_future(it)) {
+        return Err(Failure::invalid("\"cursor\" is in the future"));
+    }
     let missing = || Failure::invalid("\"sink\" is missing: it takes a name from --sink");
     let sink = watch.sink.ok_or_else(missing)?;
     let known = destinations.check(&sink, watch.registry.as_deref());

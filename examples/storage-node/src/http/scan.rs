@@ -22,8 +22,6 @@ use crate::reading::Reading;
 use crate::replica::REQUEST_TIMEOUT;
 
 pub(super) const MAX_SCANS: usize = 64;
-/// A read waits for a timestamp this far ahead, which a node with a faster clock may have given out.
-const MAX_AHEAD: Duration = Duration::from_secs(5);
 const SCAN_TIMESTAMP: HeaderName = HeaderName::from_static("scan-ts");
 
 /// Refuses `timestamp` if the history there ends at `horizon`.
@@ -44,7 +42,7 @@ pub(super) async fn settle(
     let host = &app.host;
     if let Some(at) = at {
         check_horizon(at, host.store.horizon.offered())?;
-        if at > Timestamp::from_wall(host.present()).saturating_add(MAX_AHEAD) {
+        if host.is_future(at) {
             return Err(Refusal::bad_request("`at` is in the future"));
         }
     }

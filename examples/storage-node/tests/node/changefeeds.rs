@@ -210,6 +210,10 @@ fn a_request_reaches_only_what_the_operator_named() {
             (r#""sink": "hook", "columns": ["nope"]"#, "\"nope\""),
             (r#""sink": "hook", "cursor": "1.0000000000""#, "\"t\""),
             (
+                r#""sink": "hook", "cursor": "9000000000000000000""#,
+                "future",
+            ),
+            (
                 r#""sink": "hook", "envelope": "key_only", "diff": true"#,
                 "can't be combined",
             ),
