@@ -145,6 +145,8 @@ fn build_scheduler(config: &Config, queues: &Queues) -> anyhow::Result<Scheduler
     let mut builder = queues
         .scheduler()
         .pinning(config.pinning.clone())
+        // The workers share their cores with the network and the disk, which a spin would hold up.
+        .spin(Duration::ZERO)
         // A node that has lost a replica should restart, not go on without it.
         .abort_on_panic(true)
         .stall_threshold(Duration::from_secs(2))
