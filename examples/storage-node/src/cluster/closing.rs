@@ -159,6 +159,8 @@ pub(crate) struct Closer {
     /// The span and the wall time of the last request.
     asked: Option<(Span, u64)>,
     is_satisfied: bool,
+    /// A read has waited since the span was last closed.
+    is_awaited: bool,
     has_news: bool,
     /// It tells the time that is closed in the whole span.
     job: Option<Reply<Timestamp>>,
@@ -174,6 +176,7 @@ impl Closer {
             interval_ticks: MIN_INTERVAL_TICKS,
             asked: None,
             is_satisfied: true,
+            is_awaited: false,
             has_news: false,
             job: None,
         }
@@ -217,6 +220,15 @@ impl Closer {
         request.promise(host);
     }
 
+    /// A job visits every range of the span. Unless a read waits, it is put off until the next tick
+    /// or the last promise, so that one job does for all.
+    fn is_worth_a_job(&self, events: Events) -> bool {
+        let asked = self.asked.as_ref().map_or(0, |it| it.1);
+        let is_current = |it: &Arc<Promise>| it.request.wall >= asked;
+        let has_all = (self.promises.iter()).all(|it| it.as_ref().is_some_and(is_current));
+        !self.is_satisfied && (self.is_awaited || has_all || events.contains(Events::TICK))
+    }
+
     /// In the blocking lane, because the disk thread reads the store under the feeds' locks.
     fn start_job(&mut self, cx: &Context<'_>) {
         let Some((span, _)) = self.asked.clone() else {
@@ -250,15 +262,17 @@ impl Processor for Closer {
         if let Some(closed) = self.job.as_mut().and_then(Reply::try_take) {
             let asked = self.asked.as_ref().map_or(0, |it| it.1);
             self.is_satisfied = closed.is_ok_and(|closed| closed.wall >= asked);
+            self.is_awaited &= !self.is_satisfied;
             self.job = None;
         }
+        self.is_awaited |= events.contains(HURRY);
         if events.contains(Events::TICK) {
             self.ticks_since_asking = self.ticks_since_asking.saturating_add(cx.ticks());
         }
         if events.intersects(Events::TICK | HURRY) {
             self.ask_if_due(events.contains(HURRY));
         }
-        if self.has_news && self.job.is_none() {
+        if self.has_news && self.job.is_none() && self.is_worth_a_job(events) {
             self.start_job(cx);
         }
         unfinished

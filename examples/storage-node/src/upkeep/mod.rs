@@ -21,6 +21,9 @@ use crate::replica::{Input, Outcome, REQUEST_TIMEOUT};
 
 const JOB_DONE: Events = Events::USER_0;
 const ROUND: Duration = Duration::from_millis(400);
+/// A survey visits every range, so a node with many ranges makes fewer.
+const SURVEY_PAUSE_PER_RANGE: Duration = Duration::from_micros(400);
+const MAX_SURVEY_PAUSE: Duration = Duration::from_secs(4);
 /// How much longer than `--keep-history` an open feed or scan can keep versions.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
 const MAX_SPLITS_AT_ONCE: usize = 64;
@@ -72,6 +75,7 @@ impl Processor for Upkeep {
 struct Chores {
     next_round: Duration,
     next_deletion: Duration,
+    next_survey: Duration,
     /// At most one for each range.
     sweeps: VecDeque<Arc<LocalRange>>,
     current: Option<Sweep>,
@@ -136,6 +140,15 @@ impl Chores {
             self.next_deletion = now + deletion_period(keep);
             horizon = host.store.horizon.complete();
         }
+        if now >= self.next_survey || !horizon.is_zero() {
+            let pause = SURVEY_PAUSE_PER_RANGE * host.ranges.count() as u32;
+            self.next_survey = now + pause.min(MAX_SURVEY_PAUSE);
+            self.survey(host, horizon);
+        }
+    }
+
+    /// Queues a sweep of each range that is unmeasured, too large, or has history below `horizon`.
+    fn survey(&mut self, host: &Host, horizon: Timestamp) {
         let has_room = self.has_room_to_split(host);
         host.ranges.visit(&all_keys(), |range| {
             let progress = *range.feed().progress();
