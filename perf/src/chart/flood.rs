@@ -37,7 +37,7 @@ pub fn draw(rows: &[Row]) -> Result<String> {
         base: 10.0,
         first: 0,
         last: 7,
-        left: 290.0,
+        left: 335.0,
         right: 770.0,
     };
     let headings = [
@@ -54,7 +54,7 @@ pub fn draw(rows: &[Row]) -> Result<String> {
         for (row, (&micros, (_, label, colour))) in (nth * rows_each..).zip(waits.iter().zip(WAITS))
         {
             let (number, unit) = scaled(micros);
-            image.text(row, 205.0, "", label);
+            image.text(row, 240.0, "", label);
             image.bar(
                 row,
                 micros,
