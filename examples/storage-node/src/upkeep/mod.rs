@@ -177,6 +177,10 @@ impl Chores {
             indivisible_bytes: if found.has_two_keys { 0 } else { found.bytes },
         };
         self.notes.insert(range.id, notes);
+        // Its split may be refused for now, and its halves may be too large too.
+        if found.has_two_keys && is_too_large(host, found.bytes) {
+            self.next_survey = now;
+        }
         if let Some(middle) = found.middle.filter(|_| is_too_large(host, found.bytes)) {
             self.ask_for_split(host, middle, now);
         }
