@@ -157,11 +157,15 @@ pub fn figures() -> impl Iterator<Item = &'static Figure> {
     GROUPS.iter().flat_map(Group::figures)
 }
 
-/// Whether a ratio against tokio says something: not of a speed-up, nor where it has no groups.
+/// Whether a ratio against tokio says something: not of a speed-up, nor where it has no groups,
+/// nor of a tail that the machine's own pauses fill.
 pub fn is_charted(figure: &Figure) -> bool {
     let is_this = |other: &Figure| other.name == figure.name;
     let mut fairness = workloads::FAIRNESS.iter().flat_map(|it| it.figures);
-    figure.unit != "x" && default_figures().any(is_this) && !fairness.any(is_this)
+    figure.unit != "x"
+        && figure.name != "busy-p99"
+        && default_figures().any(is_this)
+        && !fairness.any(is_this)
 }
 
 /// The figures that `compare` measures when given no names.

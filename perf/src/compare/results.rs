@@ -38,10 +38,15 @@ impl Row {
         Some(self.figure.advantage(ours, theirs)).filter(|ratio| ratio.is_finite())
     }
 
-    /// The ratio of the medians, then the lowest and highest ratio of a pair of samples.
+    /// The ratio of the medians, then the lowest and highest ratio of any two samples.
     pub fn ratio_cell(&self, family: &str) -> Option<String> {
-        let pairs = self.ours()?.samples.iter().zip(&self.best(family)?.samples);
-        let ratios = pairs.map(|(&ours, &theirs)| self.figure.advantage(ours, theirs));
+        let (ours, theirs) = (&self.ours()?.samples, &self.best(family)?.samples);
+        let against = |&ours: &f64| {
+            theirs
+                .iter()
+                .map(move |&it| self.figure.advantage(ours, it))
+        };
+        let ratios = ours.iter().flat_map(against);
         let ratio = rounded(self.ratio(family)?);
         Some(
             match ratios.clone().reduce(f64::min).zip(ratios.reduce(f64::max)) {
