@@ -15,7 +15,7 @@ mod prefetch;
 #[path = "../../src/rangefeed/mod.rs"]
 mod rangefeed;
 #[allow(dead_code, unused_imports)]
-#[allow(clippy::modulo_one, reason = "some modelled sizes are one")]
+#[allow(clippy::modulo_one, clippy::absurd_extreme_comparisons)] // Modelled sizes are tiny.
 #[path = "../../src/scheduler/mod.rs"]
 mod scheduler;
 #[allow(dead_code, unused_imports)]
