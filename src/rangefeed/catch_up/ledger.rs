@@ -39,7 +39,7 @@ pub(super) struct Ledger {
     /// The scans that still hold their permits, and since when.
     scans: BTreeMap<Ticket, u64>,
     set_aside: BTreeSet<Ticket>,
-    /// Waiters that have been polled once. All are woken when a permit could be had.
+    /// Waiters that have been polled once. All are woken when a permit could be had, or is offered.
     unproven: BTreeMap<Ticket, Waker>,
     line: BTreeMap<Who, Queue>,
     offers: BTreeMap<Ticket, (Who, u64)>,
@@ -169,8 +169,7 @@ impl Ledger {
     pub(super) fn settle(&mut self, now: u64) -> bool {
         self.make_offers(now);
         if self.free > 0 || self.scan_past_its_turn(now).is_some() {
-            self.to_wake
-                .extend(mem::take(&mut self.unproven).into_values());
+            self.wake_unproven();
         }
         let awaits_turn = !self.unproven.is_empty()
             || self
@@ -198,6 +197,13 @@ impl Ledger {
         *self.open.entry(who).or_default() += 1;
         self.offers.insert(ticket, (who, now));
         self.late.remove(&ticket);
+        // Or they could not join the line until it had run out.
+        self.wake_unproven();
+    }
+
+    fn wake_unproven(&mut self) {
+        let unproven = mem::take(&mut self.unproven);
+        self.to_wake.extend(unproven.into_values());
     }
 
     fn join_line(&mut self, who: Who, ticket: Ticket, waker: Waker) {

@@ -168,3 +168,18 @@ fn a_readers_permit_passes_on_while_its_registration_is_held_up() {
     drop(passed_on);
     assert_eq!(rig.hub.catch_up_permits_free(), 1);
 }
+
+#[test]
+fn a_newcomer_does_not_wait_for_the_whole_line() {
+    let rig = Rig::new(Hub::builder().catch_up_scans(1));
+    let [greedy, modest] = ["greedy", "modest"].map(|name| Reader::new(name, at(1)));
+    let held = rig.hub.try_catch_up_permit();
+    let mut line = [(); 10].map(|()| Waiter::new(rig.hub.catch_up_permit_for(&greedy)));
+    assert!(line.iter_mut().all(|waiter| waiter.poll().is_none()));
+    let mut newcomer = Waiter::new(rig.hub.catch_up_permit_for(&modest));
+    drop(held);
+    let held = line[0].poll_if_woken().unwrap();
+    assert!(newcomer.poll_if_woken().is_none());
+    drop(held);
+    assert!(newcomer.poll_if_woken().is_some());
+}
