@@ -129,7 +129,7 @@ impl Handle {
     /// Schedules every processor registered so far. The workers do the work: the caller takes turns
     /// with other broadcasters and pays only for the priority processors, unless it sends
     /// [`Events::STOPPED`]. One that is stopped but has yet to have its last run may get the flags
-    /// too. Once a shutdown has begun it does nothing.
+    /// too. Once a shutdown has stopped them all it does nothing.
     pub fn broadcast(&self, events: Events) {
         self.0.ready.broadcast(events);
     }

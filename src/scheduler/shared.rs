@@ -268,6 +268,7 @@ impl Shared {
                 return self.timers.alarm.ring();
             }
         }
+        ready.epochs.close();
         if self.registry.end_closing() {
             self.finish();
         }

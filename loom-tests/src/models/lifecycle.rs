@@ -152,6 +152,29 @@ fn shutdown_with_a_post_in_flight() {
     });
 }
 
+/// A processor that accepts a post has also got the broadcast that came before it.
+#[test]
+fn shutdown_against_a_broadcast() {
+    explore(2, &[false, true], || {
+        limit_stale_reads(1);
+        let (handle, [worker]) = scheduler();
+        let (processor, log) = recorder();
+        let id = handle.register(processor).unwrap();
+
+        let other = handle.clone();
+        let closer = spawn(move || shut_down(&other));
+        handle.broadcast(A);
+        let is_open = handle.check(id).is_ok();
+        closer.join().unwrap();
+        loom::skip_branch();
+        start(&handle, worker).join().unwrap();
+
+        let has_flag = union(&log.entries()).contains(A);
+        assert!(has_flag || !is_open);
+        is_open
+    });
+}
+
 #[test]
 fn shutdown_against_a_registration() {
     explore(2, &[false, true], || {

@@ -14,8 +14,8 @@ pub(crate) struct Epochs {
     epoch: AtomicU64,
     flags_used: AtomicU32,
     histories: Box<[History]>,
-    /// Makes broadcasters take turns. Readers never take it.
-    publishing: Mutex<()>,
+    /// Its lock makes broadcasters take turns. Readers never take it.
+    is_closed: Mutex<bool>,
 }
 
 impl Epochs {
@@ -28,7 +28,7 @@ impl Epochs {
             epoch: AtomicU64::new(0),
             flags_used: AtomicU32::new(0),
             histories: (0..u32::BITS).map(history).collect(),
-            publishing: Mutex::default(),
+            is_closed: Mutex::default(),
         }
     }
 
@@ -39,8 +39,18 @@ impl Epochs {
         self.epoch.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn publish(&self, events: Events) {
-        let _publishing = self.publishing.lock();
+    /// Refuses all further broadcasts, whose sweeps could keep the workers from ending. Every
+    /// processor must be stopped first, or one could accept a post and miss an earlier broadcast.
+    pub(crate) fn close(&self) {
+        *self.is_closed.lock() = true;
+    }
+
+    /// False once closed.
+    pub(crate) fn publish(&self, events: Events) -> bool {
+        let is_closed = self.is_closed.lock();
+        if *is_closed {
+            return false;
+        }
         let epoch = self.epoch.load(Ordering::Relaxed) + 1;
         self.flags_used.store(
             self.flags_used.load(Ordering::Relaxed) | events.bits(),
@@ -55,6 +65,7 @@ impl Epochs {
         }
         // SeqCst orders it before the broadcaster's look for sleepers.
         self.epoch.store(epoch, Ordering::SeqCst);
+        true
     }
 
     /// The current epoch, and exactly the flags broadcast after `seen` and up to it.

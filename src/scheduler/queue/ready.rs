@@ -200,14 +200,15 @@ impl ReadyQueue {
             self.post_to(self.table.occupied(), events);
             return;
         }
-        // Sweeps without end would keep the workers from ending.
-        if events.is_empty() || self.table.is_closed() {
+        if events.is_empty() {
             return;
         }
         if cfg!(feature = "metrics") {
             (self.broadcast_stamp).store(self.clock.stamp(), Ordering::Relaxed);
         }
-        self.epochs.publish(events);
+        if !self.epochs.publish(events) {
+            return;
+        }
         let mut debt = WakeDebt { preferred: 0 };
         self.priority.for_each_member(|id| {
             if let Ok(Some(claimed)) = self.claim(id, Post::RECHECK) {
