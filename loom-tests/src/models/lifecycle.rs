@@ -162,10 +162,12 @@ fn shutdown_against_a_broadcast() {
         let id = handle.register(processor).unwrap();
 
         let other = handle.clone();
-        let closer = spawn(move || shut_down(&other));
-        handle.broadcast(A);
-        let is_open = handle.check(id).is_ok();
-        closer.join().unwrap();
+        let broadcaster = spawn(move || {
+            other.broadcast(A);
+            other.check(id).is_ok()
+        });
+        shut_down(&handle);
+        let is_open = broadcaster.join().unwrap();
         loom::skip_branch();
         start(&handle, worker).join().unwrap();
 
