@@ -106,7 +106,7 @@ impl Simulation {
     fn recover_and_check(&mut self) {
         self.faults.end(&mut self.world);
         self.run_until("done", |it| it.clients.are_done());
-        self.run_until("settled", |it| it.world.is_settled());
+        self.run_until("at rest", |it| it.world.is_at_rest());
         self.clients.read_everything(&self.world);
         self.run_until("read", |it| it.clients.are_done());
 

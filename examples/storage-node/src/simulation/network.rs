@@ -21,6 +21,8 @@ pub(super) struct Network {
     pub weather: Weather,
     /// Senders and receivers between which all frames are lost.
     pub cut: BTreeSet<(usize, usize)>,
+    /// When the last frame that was held back is due.
+    pub late_until: u64,
     /// By the time of arrival, and then of sending.
     in_flight: BTreeMap<(u64, u64), (usize, Bytes)>,
     frames: u64,
@@ -38,7 +40,7 @@ impl Network {
             for _ in 0..copies {
                 let is_delayed = random.u8(..100) < weather.delayed;
                 let delay = if is_delayed { random.u64(..2000) } else { 0 };
-                self.launch(now + delay, link.1, frame.clone());
+                self.launch(now, delay, link.1, frame.clone());
             }
         }
     }
@@ -46,7 +48,7 @@ impl Network {
     /// Repeats the last frames that a node got, in any order.
     pub fn echo(&mut self, now: u64, to: usize, random: &mut Rng) {
         for frame in self.delivered.remove(&to).unwrap_or_default() {
-            self.launch(now + random.u64(..200), to, frame);
+            self.launch(now, random.u64(..200), to, frame);
         }
     }
 
@@ -60,7 +62,11 @@ impl Network {
         Some((to, frame))
     }
 
-    fn launch(&mut self, arrival: u64, to: usize, frame: Bytes) {
+    fn launch(&mut self, now: u64, delay: u64, to: usize, frame: Bytes) {
+        let arrival = now + delay;
+        if delay > 0 {
+            self.late_until = self.late_until.max(arrival);
+        }
         self.frames += 1;
         self.in_flight.insert((arrival, self.frames), (to, frame));
     }

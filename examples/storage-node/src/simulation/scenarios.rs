@@ -49,7 +49,7 @@ impl Scenario {
 
     #[track_caller]
     pub fn settle(&mut self) {
-        self.run_until(|it| it.world.is_settled() && it.awake_ranges() == 3);
+        self.run_until(|it| it.world.is_at_rest());
     }
 
     pub fn awake_ranges(&self) -> usize {

@@ -332,7 +332,7 @@ fn faults_and_splits_while_history_is_deleted_leave_the_nodes_alike_and_lineariz
         faults.end(&mut it.world);
         it.run_until(|it| {
             look(&it.world);
-            it.clients.are_done() && it.world.is_settled()
+            it.clients.are_done() && it.world.is_at_rest()
         });
         it.clients.read_everything(&it.world);
         assert!(it.is_answered());

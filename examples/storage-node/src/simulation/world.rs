@@ -198,6 +198,15 @@ impl World {
         hosts.all(|host| host.is_some_and(|it| it.health().is_ok() && leads_its_share(it)))
     }
 
+    /// True if it is settled and no write is under way, not even one whose client has given up.
+    pub fn is_at_rest(&self) -> bool {
+        // The liveness range never sleeps.
+        let is_asleep = |host: &Host| host.counters.awake_ranges.load(Relaxed) == 1;
+        self.is_settled()
+            && self.now > self.network.late_until + STEP_MS
+            && self.hosts().all(|it| is_asleep(it))
+    }
+
     /// Does nothing if the node is down, and waits for no answer.
     pub fn ask_for_split(&mut self, node: usize, key: u8) {
         if let Some(host) = self.host(node) {
