@@ -292,11 +292,14 @@ fn run_with_faults(seed: u64, faulty_ms: u64) -> (Deliveries, usize) {
         Arc::strong_count(&it.requests) == 1
     });
     cluster.check_deliveries(0, RECOVERY_MS);
-    let rows = Vec::from_iter(cluster.world.hosts().map(|host| {
-        let rows = host.system.store.live(&prefix("/table/"), Timestamp::MAX);
-        Vec::from_iter(rows.map(Result::unwrap))
-    }));
-    assert!(rows.iter().all(|it| *it == rows[0]), "{rows:?}");
+    // A follower may not have applied the last write yet.
+    cluster.run_until("alike", RECOVERY_MS, |it| {
+        let rows = Vec::from_iter(it.world.hosts().map(|host| {
+            let rows = host.system.store.live(&prefix("/table/"), Timestamp::MAX);
+            Vec::from_iter(rows.map(Result::unwrap))
+        }));
+        rows.iter().all(|it| *it == rows[0])
+    });
     let mut outside = cluster.outside.lock();
     (
         std::mem::take(&mut outside.deliveries),
